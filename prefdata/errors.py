@@ -1,0 +1,38 @@
+"""The one exception that users are meant to see, and helpers that word it."""
+
+import difflib
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
+
+
+class PrefdataError(Exception):
+    """Bad input or settings. The message names the place and the remedy."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise PrefdataError(message)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or else all of them."""
+    options = sorted(known)
+    nearest = difflib.get_close_matches(word, options, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(options)}."
+
+
+def require_choice(setting: str, value: str, known: Iterable[str]) -> None:
+    options = list(known)
+    require(value in options, f"Unknown {setting} {value!r}. {suggestion(str(value), options)}")
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise PrefdataError(
+            f"This needs {error.name}, which is not installed. "
+            f'In your clone of prefdata, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,95 @@
+"""A dataclass of settings, filled from command-line flags over a TOML recipe over its defaults."""
+
+import argparse
+import dataclasses
+import types
+import typing
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from prefdata.errors import PrefdataError, require, suggestion
+
+T = TypeVar("T")
+
+# One recipe can hold a table for each command. Keys outside any table belong to the command run.
+RECIPE_TABLES = ("prepare", "fit")
+
+
+def setting(
+    default: Any,
+    help: str,
+    *,
+    group: str | None = None,
+    metavar: str | None = None,
+    positional: bool = False,
+) -> Any:
+    """A dataclass field that is also a flag and a recipe key."""
+    metadata = {"help": help, "group": group, "metavar": metavar, "positional": positional}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def add_flags(parser: argparse.ArgumentParser, settings: type[Any], *, recipe: bool = True) -> None:
+    """Give `parser` one flag for each field. Flags that the user omits stay out of the result."""
+    groups: dict[str | None, Any] = {None: parser}
+    hints = typing.get_type_hints(settings)
+    for field in dataclasses.fields(settings):
+        title = field.metadata["group"]
+        if title not in groups:
+            groups[title] = parser.add_argument_group(title)
+        options = _flag_options(hints[field.name], field)
+        name = field.name if field.metadata["positional"] else "--" + field.name.replace("_", "-")
+        groups[title].add_argument(name, default=argparse.SUPPRESS, **options)
+    if recipe:
+        parser.add_argument("--recipe", metavar="FILE", help="TOML file of settings; flags win")
+
+
+def load(settings: type[T], arguments: argparse.Namespace, table: str) -> T:
+    """Build `settings` from parsed flags and, if they name one, from the recipe's `table`."""
+    import msgspec
+
+    names = [field.name for field in dataclasses.fields(settings)]  # type: ignore[arg-type]
+    recipe = getattr(arguments, "recipe", None)
+    values = _read_recipe(recipe, table, names) if recipe else {}
+    values |= {name: value for name, value in vars(arguments).items() if name in names}
+    try:
+        return msgspec.convert(values, settings)
+    except msgspec.ValidationError as error:
+        problem = str(error).replace(" - at `$.", " for `")
+        raise PrefdataError(f"{recipe or 'Settings'}: {problem}. Correct that value.") from error
+
+
+def _read_recipe(path: str, table: str, names: list[str]) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        document = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise PrefdataError(f"Cannot read the recipe {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise PrefdataError(f"{path} is not valid TOML: {error}. Correct it there.") from error
+    own = document.get(table, {})
+    require(isinstance(own, dict), f"{path}: {table!r} must be a table, written [{table}].")
+    loose = {key: value for key, value in document.items() if key not in RECIPE_TABLES}
+    values = {key.replace("-", "_"): value for key, value in (loose | own).items()}
+    for key in values:
+        require(key in names, f"{path}: unknown key {key!r}. {suggestion(key, [*names, table])}")
+    return values
+
+
+def _flag_options(hint: Any, field: dataclasses.Field[Any]) -> dict[str, Any]:
+    if typing.get_origin(hint) in (types.UnionType, typing.Union):
+        (hint,) = (option for option in typing.get_args(hint) if option is not type(None))
+    origin, positional = typing.get_origin(hint), field.metadata["positional"]
+    shown = hint is not bool and field.default not in (None, (), "")
+    text = field.metadata["help"] + (f" (default: {field.default})" if shown else "")
+    options: dict[str, Any] = {"help": text.replace("%", "%%")}
+    if hint is bool:
+        return options | {"action": argparse.BooleanOptionalAction}
+    if origin is Literal:
+        choices = typing.get_args(hint)
+        return options | {"choices": choices, "type": type(choices[0])}
+    options["metavar"] = field.metadata["metavar"] or {int: "N", float: "X"}.get(hint, "TEXT")
+    if origin is tuple:
+        repeat = {"nargs": "*"} if positional else {"action": "append"}
+        return options | repeat | {"type": typing.get_args(hint)[0]}
+    return options | {"type": hint} | ({"nargs": "?"} if positional else {})

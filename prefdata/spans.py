@@ -1,0 +1,107 @@
+"""Many token lists as windows on one flat array, so that sharing and cutting copy nothing."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Ints = NDArray[Any]
+Mask = NDArray[np.bool_]
+
+
+def offsets_of(sizes: Ints) -> Ints:
+    """[0, sizes[0], sizes[0] + sizes[1], ...]."""
+    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+
+
+def owners_of(sizes: Ints) -> Ints:
+    """For each element of consecutive lists with these sizes, the index of its list."""
+    return np.repeat(np.arange(len(sizes)), sizes)
+
+
+def one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def numbers(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
+    values: NDArray[Any] = one_array(column).to_numpy(zero_copy_only=False)
+    return values
+
+
+def nest(values: pa.Array, sizes: Ints) -> pa.ListArray:
+    """Consecutive lists of `values` with these sizes."""
+    return pa.ListArray.from_arrays(pa.array(offsets_of(sizes), pa.int32()), values)
+
+
+@dataclass(frozen=True)
+class Spans:
+    """List i is `tokens[starts[i] : starts[i] + sizes[i]]`. Lists may overlap."""
+
+    tokens: NDArray[np.int32]
+    starts: Ints
+    sizes: Ints
+
+    @staticmethod
+    def of(column: pa.Array | pa.ChunkedArray) -> "Spans":
+        lists = one_array(column)
+        starts = numbers(lists.offsets)[: len(lists)].astype(np.int64)
+        sizes = numbers(lists.value_lengths()).astype(np.int64)
+        return Spans(numbers(lists.values).astype(np.int32, copy=False), starts, sizes)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, rows: Ints | slice) -> "Spans":
+        return Spans(self.tokens, self.starts[rows], self.sizes[rows])
+
+    def row(self, index: int) -> NDArray[np.int32]:
+        return self.tokens[self.starts[index] : self.starts[index] + self.sizes[index]]
+
+    def head(self, sizes: Ints) -> "Spans":
+        return Spans(self.tokens, self.starts, np.minimum(self.sizes, sizes))
+
+    def skip(self, sizes: Ints) -> "Spans":
+        return Spans(self.tokens, self.starts + sizes, self.sizes - sizes)
+
+    def followed_by(self, other: "Spans") -> "Spans":
+        """These lists, and then the other's."""
+        tokens, shift = self.tokens, 0
+        if (tokens.ctypes.data, len(tokens)) != (other.tokens.ctypes.data, len(other.tokens)):
+            tokens, shift = np.concatenate([tokens, other.tokens]), len(tokens)
+        starts = np.concatenate([self.starts, other.starts + shift])
+        return Spans(tokens, starts, np.concatenate([self.sizes, other.sizes]))
+
+    def flatten(self) -> NDArray[np.int32]:
+        bounds = zip(self.starts.tolist(), (self.starts + self.sizes).tolist(), strict=True)
+        return np.concatenate([self.tokens[:0], *(self.tokens[a:b] for a, b in bounds)])
+
+    def common_prefix(self, other: "Spans") -> Ints:
+        """For each row, how many leading tokens it shares with the other's."""
+        shared: Ints = np.minimum(self.sizes, other.sizes)
+        offsets = offsets_of(shared)
+        differ = np.flatnonzero(self.head(shared).flatten() != other.head(shared).flatten())
+        rows, first = np.unique(np.searchsorted(offsets, differ, "right") - 1, return_index=True)
+        shared[rows] = differ[first] - offsets[rows]
+        return shared
+
+    def equals(self, other: "Spans") -> Mask:
+        equal: Mask = self.sizes == other.sizes
+        for end in (0, 1):  # Most rows differ at one end, which spares comparing them whole.
+            rows = np.flatnonzero(equal & (self.sizes > 0))
+            at = end * (self.sizes[rows] - 1)
+            equal[rows] = (
+                self.tokens[self.starts[rows] + at] == other.tokens[other.starts[rows] + at]
+            )
+        rows = np.flatnonzero(equal)
+        equal[rows] = self[rows].common_prefix(other[rows]) == self.sizes[rows]
+        return equal
+
+    def to_views(self) -> pa.LargeListViewArray:
+        return pa.LargeListViewArray.from_arrays(self.starts, self.sizes, pa.array(self.tokens))
+
+    def to_lists(self) -> pa.LargeListArray:
+        return pa.LargeListArray.from_arrays(offsets_of(self.sizes), pa.array(self.flatten()))

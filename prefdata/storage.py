@@ -1,0 +1,141 @@
+"""One kind of path for local disks and object stores."""
+
+import contextlib
+import functools
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+
+from prefdata.errors import PrefdataError
+
+_BLOCK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Location:
+    """A local path or a URI such as `s3://bucket/key`. It means the same on every worker."""
+
+    uri: str
+
+    @staticmethod
+    def of(path: "str | os.PathLike[str] | Location") -> "Location":
+        if isinstance(path, Location):
+            return path
+        text = os.fspath(path).removeprefix("file://")
+        return Location(text.rstrip("/") if "://" in text else str(Path(text).resolve()))
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.uri}/{name}")
+
+    def __str__(self) -> str:
+        return self.uri
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.uri
+
+    @property
+    def _path(self) -> str:
+        return self.uri.split("://", 1)[-1]
+
+    @property
+    def _filesystem(self) -> pafs.FileSystem:
+        if self.is_local:
+            return pafs.LocalFileSystem()
+        return _object_store(self.uri.split("://")[0], self._path.split("/")[0])
+
+    def info(self) -> pafs.FileInfo:
+        return self._filesystem.get_file_info(self._path)
+
+    def is_file(self) -> bool:
+        return bool(self.info().is_file)
+
+    def is_folder(self) -> bool:
+        return bool(self.info().type == pafs.FileType.Directory)
+
+    def files(self) -> dict[str, pafs.FileInfo]:
+        """Every file below this folder, by relative path, in order. Empty if there is no folder."""
+        selector = pafs.FileSelector(self._path, recursive=True, allow_not_found=True)
+        found = (info for info in self._filesystem.get_file_info(selector) if info.is_file)
+        by_name = {info.path.removeprefix(self._path).lstrip("/"): info for info in found}
+        return dict(sorted(by_name.items()))
+
+    def open(self) -> pa.NativeFile:
+        return self._filesystem.open_input_file(self._path)
+
+    def read_bytes(self) -> bytes:
+        with self.open() as file:
+            return bytes(file.read())
+
+    def read_json(self) -> Any:
+        return json.loads(self.read_bytes())
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        with self.open() as file:
+            while block := file.read_buffer(_BLOCK_BYTES):
+                digest.update(block)
+        return digest.hexdigest()
+
+    @contextlib.contextmanager
+    def create(self, *, durable: bool = False) -> Iterator[Any]:
+        """A binary file that appears whole when the block ends, or not at all."""
+        if not self.is_local:
+            # Closing an upload commits it, even after an error, so it starts once all is known.
+            buffer = pa.BufferOutputStream()
+            yield buffer
+            with self._filesystem.open_output_stream(self._path, compression=None) as upload:
+                upload.write(buffer.getvalue())
+            return
+        target = Path(self.uri)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}.partial")
+        try:
+            with partial.open("wb") as file:
+                yield file
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def write_bytes(self, data: bytes | pa.Buffer, *, durable: bool = False) -> None:
+        with self.create(durable=durable) as file:
+            file.write(data)
+
+    def write_json(self, value: Any, *, durable: bool = False) -> None:
+        self.write_bytes(json.dumps(value, indent=1).encode() + b"\n", durable=durable)
+
+    def move_to(self, target: "Location") -> None:
+        """A rename on a disk. On an object store, a copy and then a delete."""
+        if self.is_local:
+            Path(target.uri).parent.mkdir(parents=True, exist_ok=True)
+        self._filesystem.move(self._path, target._path)
+
+    def delete(self) -> None:
+        """Remove this file or folder, if it is there."""
+        with contextlib.suppress(FileNotFoundError):
+            if self.is_folder():
+                self._filesystem.delete_dir(self._path)
+            else:
+                self._filesystem.delete_file(self._path)
+
+
+@functools.cache
+def _object_store(scheme: str, bucket: str) -> pafs.FileSystem:
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    if scheme == "s3" and endpoint:
+        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+        return pafs.S3FileSystem(endpoint_override=endpoint, region=region or "us-east-1")
+    if scheme not in ("s3", "gs"):
+        raise PrefdataError(f"Cannot open {scheme}://{bucket}. Use a local path, s3:// or gs://.")
+    return pafs.FileSystem.from_uri(f"{scheme}://{bucket}")[0]

@@ -1,0 +1,29 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+REAL_DATA = Path(
+    os.environ.get("PREFDATA_TEST_DATA", Path(__file__).resolve().parents[2] / "shared" / "data")
+)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Public data sets, which their licences keep out of this repository."""
+    if not REAL_DATA.is_dir():
+        pytest.skip(f"no public data sets at {REAL_DATA}; set PREFDATA_TEST_DATA")
+    return REAL_DATA

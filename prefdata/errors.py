@@ -1,4 +1,4 @@
-"""The one exception that users are meant to see, and helpers that word it."""
+"""The exception that users are meant to see, and helpers that word it."""
 
 import difflib
 from collections.abc import Iterable
@@ -8,6 +8,13 @@ from typing import Any
 
 class PrefdataError(Exception):
     """Bad input or settings. The message names the place and the remedy."""
+
+
+class Resumable(PrefdataError):
+    """The machine failed, not the input, so the work done so far is kept."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} Run the same command again to resume."
 
 
 def require(condition: object, message: str) -> None:

@@ -116,10 +116,23 @@ class Location:
         self.write_bytes(json.dumps(value, indent=1).encode() + b"\n", durable=durable)
 
     def move_to(self, target: "Location") -> None:
-        """A rename on a disk. On an object store, a copy and then a delete."""
-        if self.is_local:
+        """A rename within one disk. Anywhere else, a copy and then a delete."""
+        if self.is_local and target.is_local:
             Path(target.uri).parent.mkdir(parents=True, exist_ok=True)
-        self._filesystem.move(self._path, target._path)
+        if self._filesystem.equals(target._filesystem):
+            with contextlib.suppress(OSError):
+                return self._filesystem.move(self._path, target._path)  # type: ignore[no-any-return]
+        target.write_bytes(self.read_bytes(), durable=True)
+        return self.delete()
+
+    def delete_if_empty(self) -> None:
+        if not self.is_local:
+            if not self.files():
+                self.delete()
+            return
+        for folder, _, _ in os.walk(self.uri, topdown=False):
+            with contextlib.suppress(OSError):
+                Path(folder).rmdir()
 
     def delete(self) -> None:
         """Remove this file or folder, if it is there."""

@@ -1,0 +1,37 @@
+"""The `prefdata` command. Each subcommand is a module that imports heavy libraries on use."""
+
+import argparse
+import functools
+import os
+import sys
+from collections.abc import Sequence
+
+from prefdata import __version__
+from prefdata.commands import prepare
+from prefdata.terminal import run_command
+from prefdata.threads import ONE_THREAD
+
+COMMANDS = {"prepare": prepare}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="prefdata",
+        description="Remove length bias from preference data, and pack it for training.",
+    )
+    parser.add_argument("--version", action="version", version=f"prefdata {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in COMMANDS.items():
+        # A prefix that names a flag today could name two tomorrow.
+        about = {"help": module.__doc__, "description": module.__doc__}
+        module.add_arguments(commands.add_parser(name, allow_abbrev=False, **about))
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    if "polars" not in sys.modules:
+        os.environ.update(ONE_THREAD | os.environ)
+    command = COMMANDS[arguments.command]
+    interrupted = getattr(command, "INTERRUPTED", "Interrupted.")
+    return run_command(functools.partial(command.run, arguments), interrupted=interrupted)

@@ -1,0 +1,101 @@
+"""An executor only runs tasks. Tasks leave their results in storage, and may be run twice."""
+
+import contextlib
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+from prefdata.errors import Resumable, require, require_choice
+from prefdata.threads import ONE_THREAD
+
+logger = logging.getLogger(__name__)
+
+WORKER_LOSSES_ALLOWED = 3
+
+
+class Executor(Protocol):
+    def map(self, task: Callable[[Any], None], items: Sequence[Any]) -> Iterator[None]:
+        """Yield once for each finished item. The first item that fails, in order, raises."""
+
+    def close(self) -> None: ...
+
+
+@contextlib.contextmanager
+def open_executor(name: str, workers: int | None) -> Iterator[Executor]:
+    require_choice("executor", name, ("local", "ray"))
+    require(workers is None or workers >= 1, f"There must be at least 1 worker, not {workers}.")
+    executor: Executor
+    if name == "ray":
+        from prefdata.engine.ray_executor import RayExecutor
+
+        executor = RayExecutor(workers)
+    else:
+        executor = LocalExecutor(workers)
+    with contextlib.closing(executor):
+        yield executor
+
+
+class LocalExecutor:
+    """Processes on this machine, started only when there is more than one task to run."""
+
+    def __init__(self, workers: int | None) -> None:
+        self._workers = workers
+        self._pool: Any = None
+
+    def map(self, task: Callable[[Any], None], items: Sequence[Any]) -> Iterator[None]:
+        if self._workers == 1 or (len(items) <= 1 and self._pool is None):
+            yield from map(task, items)
+            return
+        from loky import BrokenProcessPool
+
+        done = 0
+        for _ in range(WORKER_LOSSES_ALLOWED + 1):
+            try:
+                for future in self._submit(task, items[done:]):
+                    yield future.result()
+                    done += 1
+                return
+            except BrokenProcessPool:
+                logger.warning("a worker died; running its task again")
+                self.close()
+        raise Resumable("Workers keep dying, perhaps for lack of memory; try fewer --workers.")
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(kill_workers=True)
+            self._pool = None
+
+    def _submit(self, task: Callable[[Any], None], items: Sequence[Any]) -> list[Any]:
+        import loky
+        from loky.backend import resource_tracker
+
+        if self._pool is None:
+            self._pool = loky.ProcessPoolExecutor(
+                self._workers or min(loky.cpu_count(), _DEFAULT_WORKERS_AT_MOST),
+                initializer=_exit_with_parent,
+                initargs=(os.getpid(),),
+                env=ONE_THREAD,
+            )
+        # Workers inherit the mask, so Ctrl-C reaches this process alone. The tracker would undo it.
+        resource_tracker.ensure_running()
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            return [self._pool.submit(task, item) for item in items]
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+_DEFAULT_WORKERS_AT_MOST = 16
+
+
+def _exit_with_parent(parent: int) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,208 @@
+"""Run a pipeline as tasks: scan each file, read each piece, then process each bucket.
+
+How the data is divided follows from the input alone, so the output is the same on any executor.
+A task whose receipt is in the job's folder is not run again, which is all that resuming takes.
+"""
+
+import functools
+import logging
+import math
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from importlib import metadata
+from typing import Any
+
+import msgspec
+
+from prefdata import __version__
+from prefdata.engine.exchange import Exchange
+from prefdata.engine.executors import Executor
+from prefdata.engine.spooling import spool
+from prefdata.engine.steps import Step
+from prefdata.engine.tasks import Receipt, Sink, Stage, file_state, read_and_scatter, scan_file
+from prefdata.errors import require
+from prefdata.shards.manifest import digest
+from prefdata.sources.inputs import InMemory, Input
+from prefdata.sources.options import ReadOptions
+from prefdata.sources.reading import Piece
+from prefdata.sources.survey import Survey
+from prefdata.storage import Location
+from prefdata.tally import add_up
+
+logger = logging.getLogger(__name__)
+
+# Called with a phase's name, and how many of its tasks are done and exist.
+Progress = Callable[[str, int, int], None]
+
+_TASK_BYTES = 24 << 20  # A worker's memory is a small multiple of this.
+_LIBRARIES = ("pyarrow", "polars", "tokenizers", "fastokens")
+
+
+@dataclass
+class Result:
+    inputs: list[dict[str, Any]] = field(default_factory=list)
+    counts: list[dict[str, Any]] = field(default_factory=list)
+    files: list[dict[str, Any]] = field(default_factory=list)
+    examples: list[dict[str, Any]] = field(default_factory=list)  # Dropped rows that have a detail.
+
+    def add(self, receipts: list[Receipt]) -> None:
+        self.counts += add_up(receipt["counts"] for receipt in receipts)
+        self.files += [file for receipt in receipts for file in receipt["files"]]
+        self.examples += [example for receipt in receipts for example in receipt["examples"]][:1]
+
+
+class Job:
+    def __init__(
+        self,
+        inputs: Sequence[Input],
+        options: ReadOptions,
+        steps: Sequence[Step],
+        scratch: Location,
+    ) -> None:
+        self.options, self.steps = options, steps
+        self._task_bytes = int(os.environ.get("PREFDATA_TASK_BYTES", _TASK_BYTES))
+        self._files = [
+            spool(source, scratch / f"inputs/{number}") if isinstance(source, InMemory) else source
+            for number, source in enumerate(inputs)
+        ]
+        with ThreadPoolExecutor() as threads:
+            self._states = list(threads.map(file_state, self._files))
+            self._hashes = list(threads.map(lambda file: file.location.sha256(), self._files))
+
+        self.versions = {"prefdata": __version__} | {
+            name: metadata.version(name) for name in _LIBRARIES
+        }
+        reading = {"step": "read", "task_bytes": self._task_bytes} | msgspec.to_builtins(options)
+        self.recipe = [reading, *(step.describe() for step in steps)]
+        names = [file.name for file in self._files]
+        self.id = digest([names, self._hashes, self.recipe, self.versions])
+        self.folder = scratch / f"job-{self.id[:16]}"
+
+    def run(self, executor: Executor, sink: Sink, progress: Progress | None = None) -> Result:
+        self._executor, self._progress = executor, progress or (lambda *_: None)
+        result = Result()
+        pieces, size, notes = self._scan(result)
+        buckets = _bucket_count(size, self._task_bytes)
+
+        scattered = self.folder / "buckets-0"
+        read = functools.partial(
+            read_and_scatter, options=self.options, buckets=buckets, folder=scattered, sink=sink
+        )
+        receipts = self._run("Reading", "read", read, pieces)
+        (self.folder / "pieces").delete()
+        result.add(receipts)
+        result.counts[0]["changed"] = dict(sorted(notes.items()))
+
+        stages, first_task, split = _stages(self.steps), len(pieces), "all"
+        for number, steps in enumerate(stages, 1):
+            source = Exchange.of(scattered, [receipt["schema"] for receipt in receipts])
+            scattered = self.folder / f"buckets-{number}"
+            scatter_to = scattered if number < len(stages) else None
+            stage = Stage(source, steps, split, buckets, first_task, sink, scatter_to)
+            receipts = self._process(stage, number)
+            result.add(receipts)
+            first_task += buckets
+            split = next((s.options["part"] for s in steps[::-1] if "part" in s.options), split)
+        return result
+
+    def _scan(self, result: Result) -> tuple[list[tuple[Piece, Location]], int, Counter[str]]:
+        scan = functools.partial(scan_file, options=self.options, piece_bytes=self._task_bytes)
+        folders = [self.folder / f"pieces/{number}" for number in range(len(self._files))]
+        receipts = self._run(
+            "Scanning", "scan", scan, list(zip(self._files, self._states, folders, strict=True))
+        )
+
+        pieces: list[tuple[Piece, Location]] = []
+        notes: Counter[str] = Counter()
+        surveys = [msgspec.convert(receipt["survey"], Survey) for receipt in receipts]
+        for index, (file, receipt, survey) in enumerate(
+            zip(self._files, receipts, surveys, strict=True)
+        ):
+            rows = 0
+            for number, piece in enumerate(receipt["pieces"]):
+                where = Piece(file.name, survey.habits, survey.needs_whole_file, len(pieces), rows)
+                pieces.append((where, folders[index] / f"{number}.arrow"))
+                rows += piece["rows"]
+            notes.update(receipt["notes"])
+            result.inputs.append(
+                {
+                    "name": file.name,
+                    "bytes": self._states[index][0],
+                    "sha256": self._hashes[index],
+                    "format": receipt["format"],
+                    "layout": survey.layout,
+                    "columns": dict(survey.columns),
+                }
+            )
+        if warning := next((survey.warning for survey in surveys if survey.warning), None):
+            logger.warning("%s", warning)
+        for role, column in self.options.columns:
+            require(
+                not column or any(role in survey.mapped_roles for survey in surveys),
+                f"{self._files[0].name} has no column {column!r}. Correct --column {role}={column}.",
+            )
+        return pieces, sum(piece["bytes"] for r in receipts for piece in r["pieces"]), notes
+
+    def _process(self, stage: Stage, number: int) -> list[Receipt]:
+        shared: list[dict[int, dict[str, Any]]] = [{} for _ in range(stage.buckets)]
+        for position, step in enumerate(stage.steps):
+            if step.census:
+                count = functools.partial(stage.count, position=position)
+                phase = f"count-{number}-{position}"
+                receipts = self._run(
+                    f"Counting for {step.name}", phase, count, list(enumerate(shared))
+                )
+                options = step.census.share([receipt["summary"] for receipt in receipts])
+                shared = [
+                    known | {position: new} for known, new in zip(shared, options, strict=True)
+                ]
+        return self._run("Processing", f"process-{number}", stage.process, list(enumerate(shared)))
+
+    def _run(
+        self,
+        title: str,
+        phase: str,
+        task: Callable[..., Receipt],
+        arguments: Sequence[tuple[Any, ...]],
+    ) -> list[Receipt]:
+        folder = self.folder / f"receipts/{phase}"
+        names = [f"{number}.json" for number in range(len(arguments))]
+        finished = folder.files()
+        pending = [
+            (folder / n, a) for n, a in zip(names, arguments, strict=True) if n not in finished
+        ]
+        done = len(names) - len(pending)
+        self._progress(title, done, len(names))
+        for _ in self._executor.map(functools.partial(_leave_receipt, task), pending):
+            done += 1
+            self._progress(title, done, len(names))
+        require(
+            folder.files().keys() >= set(names),
+            f"Workers wrote to {self.folder}, but it is not here. Use storage that all nodes share.",
+        )
+        return [(folder / name).read_json() for name in names]
+
+
+def _leave_receipt(task: Callable[..., Receipt], item: tuple[Location, tuple[Any, ...]]) -> None:
+    receipt, arguments = item
+    if not receipt.is_file():
+        receipt.write_json(task(*arguments))
+
+
+def _bucket_count(size: int, task_bytes: int) -> int:
+    count = math.ceil(size / task_bytes)
+    return (
+        count + count % 2 if count > 1 else 1
+    )  # An even number leaves fewer workers idle at the end.
+
+
+def _stages(steps: Sequence[Step]) -> list[list[Step]]:
+    stages: list[list[Step]] = [[]]
+    for step in steps:
+        if step.regroup:
+            stages.append([])
+        stages[-1].append(step)
+    return stages

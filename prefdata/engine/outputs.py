@@ -1,0 +1,37 @@
+"""Which tables of a pipeline go into which part of a prepared folder."""
+
+from dataclasses import replace
+from typing import Any
+
+from prefdata.engine.plan import Plan
+from prefdata.engine.steps import Step
+from prefdata.shards.format import EVAL_TEXT, PACK_FOLDERS
+
+
+def with_outputs(plan: Plan) -> Plan:
+    """Write the packs; and the other parts of the last split, without POET or augmentation."""
+    last = {step.name: step for step in plan.steps}
+    tokenize, limit, pack = last["tokenize"], last["limit_length"], last["pack"]
+    changes = {id(pack): replace(pack, output=PACK_FOLDERS["train"])}
+    if (split := last.get("split")) and split.options["part"] == "train":
+        branches = {
+            "eval": (
+                replace(_with(split, part="eval"), output=EVAL_TEXT),
+                tokenize,
+                _with(limit, truncate=False),
+                replace(pack, output=PACK_FOLDERS["eval"]),
+            ),
+            "sft": (
+                _with(split, part="sft"),
+                _with(tokenize, chosen_only=True),
+                limit,
+                replace(pack, output=PACK_FOLDERS["sft"]),
+            ),
+        }
+        wanted = tuple(steps for part, steps in branches.items() if split.options[part])
+        changes[id(split)] = replace(split, branches=wanted)
+    return replace(plan, steps=tuple(changes.get(id(step), step) for step in plan.steps))
+
+
+def _with(step: Step, **options: Any) -> Step:
+    return replace(step, options={**step.options, **options})

@@ -1,0 +1,100 @@
+"""The account that ends `prepare`: every row from input to shard."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from prefdata.shards.manifest import Manifest
+from prefdata.terminal import printable
+
+_SET_ASIDE = {"eval": "held out", "sft": "kept for fine-tuning", "train": "left for training"}
+_OTHER_SPLITS = {"eval": "Held-out pairs", "sft": "Fine-tuning examples"}
+_INPUTS_SHOWN = 5
+
+
+def account_text(manifest: Manifest, out: str) -> str:
+    counts = manifest["counts"]
+    main = [step for step in counts if step["split"] in ("all", "train")]
+    lines = [*_inputs(manifest), "", _line("Rows in", main[0]["in"]), *_movements(main[0])]
+    lines.append(_line("Pairs read", main[0]["out"]))
+    lines += [line for step in main[1:] for line in _movements(step)]
+    train = manifest["splits"]["train"]
+    lines.append(_line("Training pairs out", train["pairs"]))
+    lines += [_line(f"  {kind}", count) for kind, count in train["kinds"].items()]
+    for split, title in _OTHER_SPLITS.items():
+        if steps := [step for step in counts if step["split"] == split and step["in"]]:
+            lines += ["", _line(title, steps[0]["in"])]
+            lines += [line for step in steps for line in _movements(step)]
+            lines.append(
+                _line("  packed" + " (all are kept as text)" * (split == "eval"), steps[-1]["out"])
+            )
+    lines += ["", *_length_bias(main), "", *_tokens(manifest), *_notes(main), "", f"Wrote {out}"]
+    return printable("\n".join(lines))
+
+
+def _line(label: str, value: int | str, sign: str = "") -> str:
+    return f"{label:<52}{sign + f'{value:,}' if isinstance(value, int) else value:>12}"
+
+
+def _inputs(manifest: Manifest) -> Iterator[str]:
+    inputs = manifest["inputs"]
+    for file in inputs[:_INPUTS_SHOWN]:
+        renamed = [f"{role} from {name}" for role, name in file["columns"].items() if role != name]
+        yield f"{file['name']}: {', '.join([file['format'], 'layout ' + str(file['layout']), *renamed])}"
+    if len(inputs) > _INPUTS_SHOWN:
+        yield f"and {len(inputs) - _INPUTS_SHOWN:,} more files"
+
+
+def _movements(step: dict[str, Any]) -> Iterator[str]:
+    for reason, count in step["dropped"].items():
+        yield _line(f"  dropped by {step['step']}: {reason}", count, "-")
+    for part, count in step["set_aside"].items():
+        yield _line(f"  {_SET_ASIDE.get(part, part.replace('_', ' '))}", count, "-")
+    for kind, count in step["added"].items():
+        yield _line(f"  added by {step['step']}: {kind}", count, "+")
+
+
+def _length_bias(steps: list[dict[str, Any]]) -> Iterator[str]:
+    read, pack = steps[0], steps[-1]
+    rows = [
+        ("  as read, in words", read, "", read["out"]),
+        (
+            "  ordinary training pairs, in tokens",
+            pack,
+            "_uncut",
+            pack["figures"].get("original", 0),
+        ),
+        ("  all training pairs, in scored tokens", pack, "_scored", pack["out"]),
+    ]
+    yield f"{'The chosen side is':<40}{'longer':>8}{'equal':>8}{'shorter':>8}"
+    for label, step, suffix, total in rows:
+        if total:
+            longer, shorter = (
+                step["figures"].get(f"chosen_{w}{suffix}", 0) for w in ("longer", "shorter")
+            )
+            shares = (count / total for count in (longer, total - longer - shorter, shorter))
+            yield f"{label:<40}" + "".join(f"{share:>8.1%}" for share in shares)
+
+
+def _tokens(manifest: Manifest) -> Iterator[str]:
+    train, length = manifest["splits"]["train"], manifest["pack_length"]
+    yield _line("Training tokens", train["tokens"])
+    yield _line("  share of those in flat pairs", f"{train['tokens'] / train['flat_tokens']:.1%}")
+    yield _line(f"Packs of up to {length:,} tokens", train["packs"])
+    yield _line("  fill", f"{train['tokens'] / (train['packs'] * length):.1%}")
+
+
+def _notes(steps: list[dict[str, Any]]) -> Iterator[str]:
+    notes = []
+    for step in steps:
+        notes += [
+            _line(f"  changed by {step['step']}: {what}", n) for what, n in step["changed"].items()
+        ]
+        notes += [
+            _line(f"  skipped by {step['step']}: {why}", n) for why, n in step["skipped"].items()
+        ]
+        if near := step["figures"].get("fell_back_to_near"):
+            notes.append(_line("  limits drawn near, as the data offered none", near))
+        if slow := step["figures"].get("texts_by_tokenizers"):
+            notes.append(_line("  texts encoded by tokenizers, not fastokens", slow))
+    if notes:
+        yield from ("", "Also", *notes)

@@ -1,0 +1,177 @@
+"""The table of text pairs that every transform takes and returns."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from xxhash import xxh3_64_intdigest, xxh3_128_digest, xxh3_128_hexdigest
+
+from prefdata.spans import Ints, Mask, nest, numbers, offsets_of, one_array, owners_of
+
+CONVERSATION_COLUMNS = ("prompt", "chosen", "rejected")
+
+# Messages have these text fields only in data that uses them. `tool_calls` holds JSON.
+OPTIONAL_FIELDS = ("name", "reasoning_content", "tool_call_id", "tool_calls")
+MESSAGES = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))
+
+# What Rc-BT and LIFT add, and what an ordinary pair holds there.
+AUGMENTED_COLUMNS = {
+    "kind": pa.scalar("original"),
+    "weight": pa.scalar(1.0),
+    "direction": pa.scalar(None, pa.string()),
+    "word_limit": pa.scalar(None, pa.int32()),
+    "length_instruction": pa.scalar(None, pa.string()),
+}
+
+# Bookkeeping, which never reaches a user's table.
+FILE, LINE, ROW, ORDER = "__file", "__line", "__row", "__order"
+PAIR_KEY, TIED = "__pair_key", "__tied"
+WORDS = {"chosen": "__chosen_words", "rejected": "__rejected_words"}
+BOOKKEEPING = (FILE, LINE, ROW, ORDER, PAIR_KEY, TIED, *WORDS.values())
+
+RESERVED = frozenset(("id", "tools", *CONVERSATION_COLUMNS, *AUGMENTED_COLUMNS, *BOOKKEEPING))
+
+
+class Message(NamedTuple):
+    role: str
+    content: str
+    fields: tuple[tuple[str, str], ...] = ()
+
+
+Conversation = tuple[Message, ...]
+
+
+def strings(column: pa.Array | pa.ChunkedArray) -> pl.Series:
+    return pl.Series(one_array(column))
+
+
+def mask_of(series: pl.Series) -> Mask:
+    return series.fill_null(False).to_numpy()
+
+
+def with_column(table: pa.Table, name: str, values: pa.Array | Ints) -> pa.Table:
+    column = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
+    if name in table.column_names:
+        return table.set_column(table.column_names.index(name), name, column)
+    return table.append_column(name, column)
+
+
+def with_augmented_columns(table: pa.Table) -> pa.Table:
+    for name, ordinary in AUGMENTED_COLUMNS.items():
+        if name not in table.column_names:
+            table = table.append_column(name, pa.repeat(ordinary, len(table)))
+    return table
+
+
+def without_bookkeeping(table: pa.Table) -> pa.Table:
+    return table.drop_columns([name for name in BOOKKEEPING if name in table.column_names])
+
+
+def is_kind(table: pa.Table, *kinds: str) -> Mask:
+    if "kind" not in table.column_names:
+        return np.full(len(table), "original" in kinds)
+    return mask_of(strings(table["kind"]).is_in(kinds))
+
+
+def group_numbers(table: pa.Table) -> Ints:
+    """Number the runs of rows with one id: a source pair and the pairs made from it."""
+    return strings(table["id"]).rle_id().to_numpy().astype(np.int64)
+
+
+def any_in_group(groups: Ints, mask: Mask) -> Mask:
+    return np.isin(groups, groups[mask])
+
+
+class Messages:
+    """A column of message lists, seen as one flat run of messages."""
+
+    def __init__(self, column: pa.Array | pa.ChunkedArray) -> None:
+        lists = one_array(column)
+        self.flat = lists.flatten()
+        self.sizes = numbers(lists.value_lengths())
+        self.offsets = offsets_of(self.sizes)
+
+    @property
+    def contents(self) -> pa.Array:
+        return self.flat.field("content")
+
+    @property
+    def optional_fields(self) -> list[str]:
+        return [name for name in OPTIONAL_FIELDS if name in self.flat.type.names]
+
+    def has_role(self, *roles: str) -> Mask:
+        return mask_of(strings(self.flat.field("role")).is_in(roles))
+
+    def has_field(self, name: str) -> Mask:
+        if name not in self.optional_fields:
+            return np.zeros(len(self.flat), bool)
+        return numbers(self.flat.field(name).is_valid())
+
+    def any_per_row(self, mask: Mask) -> Mask:
+        return np.bincount(owners_of(self.sizes)[mask], minlength=len(self.sizes)) > 0
+
+    def user_turn(self, *, last: bool) -> pa.Array:
+        """The content of each row's first or last user message; null where it has none."""
+        found = np.flatnonzero(self.has_role("user"))[:: -1 if last else 1]
+        rows, first = np.unique(owners_of(self.sizes)[found], return_index=True)
+        picks = np.full(len(self.sizes), -1)
+        picks[rows] = found[first]
+        return self.contents.take(pa.array(picks, mask=picks < 0))
+
+    def to_python(self) -> list[Conversation]:
+        roles, contents = strings(self.flat.field("role")), strings(self.contents)
+        messages = list(map(Message, roles.to_list(), contents.to_list()))
+        for name in self.optional_fields:
+            for index, value in enumerate(self.flat.field(name).to_pylist()):
+                if value is not None:
+                    role, content, fields = messages[index]
+                    messages[index] = Message(role, content, (*fields, (name, value)))
+        return [tuple(messages[a:b]) for a, b in pairwise(self.offsets.tolist())]
+
+    def digests(self) -> list[bytes]:
+        """16 bytes for each message, joined by row."""
+        roles = strings(self.flat.field("role")).cast(pl.Binary).to_list()
+        seeds = {role: xxh3_64_intdigest(role) for role in set(roles)}
+        contents = strings(self.contents).cast(pl.Binary).to_list()
+        each = [xxh3_128_digest(text, seeds[r]) for r, text in zip(roles, contents, strict=True)]
+        for name in self.optional_fields:
+            for index, value in enumerate(self.flat.field(name).to_pylist()):
+                if value is not None:
+                    each[index] = xxh3_128_digest(each[index] + f"{name}={value}".encode())
+        return [b"".join(each[a:b]) for a, b in pairwise(self.offsets.tolist())]
+
+
+def messages_column(conversations: list[Conversation]) -> pa.ListArray:
+    flat = [message for conversation in conversations for message in conversation]
+    fields = {
+        "role": pa.array([message.role for message in flat], pa.string()),
+        "content": pa.array([message.content for message in flat], pa.string()),
+    }
+    if any(message.fields for message in flat):
+        for name in OPTIONAL_FIELDS:
+            fields[name] = pa.array([dict(m.fields).get(name) for m in flat], pa.string())
+    structs = pa.StructArray.from_arrays(list(fields.values()), names=list(fields))
+    return nest(structs, np.array([len(conversation) for conversation in conversations], int))
+
+
+def tools_of(table: pa.Table) -> list[str | None]:
+    """Each row's tool definitions as JSON."""
+    if "tools" not in table.column_names:
+        return [None] * len(table)
+    return list(table["tools"].to_pylist())
+
+
+def with_identity(table: pa.Table) -> pa.Table:
+    """Set `id` from the content, and a key that is the same whichever response was chosen."""
+    prompts, chosen, rejected = (Messages(table[name]).digests() for name in CONVERSATION_COLUMNS)
+    ids, keys = [], []
+    for prompt, tools, first, second in zip(
+        prompts, tools_of(table), chosen, rejected, strict=True
+    ):
+        context = prompt + xxh3_128_digest(tools.encode()) if tools else prompt
+        ids.append(xxh3_128_hexdigest(context + first + second))
+        keys.append(xxh3_128_hexdigest(context + min(first, second) + max(first, second)))
+    table = with_column(table, "id", pa.array(ids, pa.string()))
+    return with_column(table, PAIR_KEY, pa.array(keys, pa.string()))

@@ -1,0 +1,121 @@
+"""CSV and TSV. Every cell stays the text that it is."""
+
+import codecs
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import orjson
+
+from prefdata.sources.json_text import NOT_UTF8, RawRow
+from prefdata.sources.opening import Damaged
+from prefdata.sources.options import MAX_ROW_BYTES, TOO_LARGE, BadRow
+
+_DELIMITERS = ",\t;|"
+_TITLE_ROWS = 20
+
+
+class _Header(NamedTuple):
+    delimiter: str
+    padded: bool  # A space follows each delimiter.
+    lines_above: int
+
+
+def delimited_rows(
+    head: bytes,
+    blocks: Iterator[bytes],
+    is_header: Callable[[tuple[str, ...]], bool],
+    notes: Counter[str],
+) -> Iterator[RawRow]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+    sample = head.decode(errors="replace")
+    header = _find_header(sample, is_header)
+    # If no line break at all is a bare "\n", the file was converted whole, inside its cells too.
+    converted = "\r" in sample and not re.search(r"(?<!\r)\n", sample)
+
+    lines = _text_lines(blocks)
+    notes["lines_above_header"] += sum(bool(t.strip()) for t in islice(lines, header.lines_above))
+    reader = csv.reader(
+        lines, delimiter=header.delimiter, skipinitialspace=header.padded, strict=True
+    )
+    line = header.lines_above + 1
+    try:
+        titles = _trimmed(next(reader, []))
+        names = [title or f"column_{index + 1}" for index, title in enumerate(titles)]
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise Damaged(f"the header has the column {repeated[0]!r} twice. Rename one")
+        line = header.lines_above + reader.line_num + 1
+        for cells in reader:
+            if cells and len(cells[0]) < 200 and sorted(_trimmed(cells)) == sorted(titles):
+                notes["repeated_headers"] += (
+                    1  # Files joined by `cat` may order columns differently.
+                )
+                names = [title or f"column_{i + 1}" for i, title in enumerate(_trimmed(cells))]
+            elif any(cell.strip() for cell in cells) and cells != ["\x1a"]:
+                if converted and any("\r" in cell for cell in cells):
+                    cells = [cell.replace("\r\n", "\n").replace("\r", "\n") for cell in cells]
+                    notes["line_ends_in_cells"] += 1
+                yield line, _as_json(names, cells)
+            line = header.lines_above + reader.line_num + 1
+    except csv.Error as error:
+        problem = f"it is not valid CSV ({error}). Quote each cell that has a quote or a line break"
+        raise Damaged(f"line {line}: {TOO_LARGE if 'limit' in str(error) else problem}") from error
+    except Damaged as error:
+        raise Damaged(f"line {line}: {error}") from error
+
+
+def _find_header(sample: str, is_header: Callable[[tuple[str, ...]], bool]) -> _Header:
+    """The first line that names a layout's columns; failing that, the one with most cells."""
+    guesses = []
+    for above, line in enumerate(islice(io.StringIO(sample, newline=""), _TITLE_ROWS)):
+        for delimiter in _DELIMITERS:
+            try:
+                cells = next(
+                    csv.reader([line[:65536]], delimiter=delimiter, skipinitialspace=True), []
+                )
+            except csv.Error:
+                continue
+            padded = line.count(delimiter + " ") == line.count(delimiter) > 0
+            header = _Header(delimiter, padded, above)
+            if is_header(tuple(_trimmed(cells))):
+                return header
+            filled = [cell for cell in cells if cell.strip()]
+            if len(filled) > 1:
+                guesses.append((above, -len(filled), header))
+    return min(guesses)[2] if guesses else _Header(",", False, 0)
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    names = [cell.strip('\ufeff" \t\xa0') for cell in cells]
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def _as_json(names: list[str], cells: list[str]) -> bytes | BadRow:
+    if len(cells) < len(names) or any(cell.strip() for cell in cells[len(names) :]):
+        return BadRow(
+            f"it has {len(cells)} cells, and the header has {len(names)}; "
+            "a cell with a separator or a line break in it must be quoted"
+        )
+    try:
+        raw = orjson.dumps(dict(zip(names, cells, strict=False)))
+    except orjson.JSONEncodeError:
+        return BadRow(NOT_UTF8)
+    return raw if len(raw) <= MAX_ROW_BYTES else BadRow(TOO_LARGE)
+
+
+def _text_lines(blocks: Iterable[bytes]) -> Iterator[str]:
+    decoder, rest = codecs.getincrementaldecoder("utf-8")("surrogateescape"), ""
+    for block in blocks:
+        # The last line is held back: more of it, or the "\n" of its "\r\n", may follow.
+        *lines, rest = io.StringIO(rest + decoder.decode(block), newline="").readlines() or [""]
+        yield from lines
+        if len(rest) > MAX_ROW_BYTES:
+            raise Damaged(TOO_LARGE)
+    if rest := rest + decoder.decode(b"", final=True):
+        yield rest

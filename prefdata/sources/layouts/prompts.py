@@ -1,0 +1,138 @@
+"""Put a row's prompt together, and tell it apart from the responses."""
+
+import os
+import re
+from typing import Any
+
+from prefdata.schema import Conversation, Message
+from prefdata.sources.layouts.base import NoPair, Pair, Row
+from prefdata.sources.messages import conversation_of, function_list, is_message, is_transcript
+from prefdata.sources.options import BadRow
+from prefdata.sources.values import decoded, text_of
+
+PROMPT_NAMES = (
+    *("prompt", "instruction", "question", "query", "input", "conversations", "conversation"),
+    *("messages", "context_messages", "context", "inputs", "problem", "user_prompt"),
+)
+PROMPT_ROLES = {
+    "prompt": PROMPT_NAMES,
+    "input": ("input",),
+    "system": ("system", "system_prompt", "system_message"),
+    "history": ("history",),
+    "tools": ("tools",),
+    "media": ("images", "image", "videos", "audios"),
+}
+_LAST_WORD = re.compile(r"(?<!\S)\S*\Z")
+_NO_REPLY = Message("assistant", "")
+
+
+def prompt_of(row: Row) -> Conversation:
+    """The system message, history and question that the row's own columns give."""
+    value = row.get("prompt")
+    prompt = () if value is None else conversation_of(value, "user", row.name("prompt"))
+    if is_transcript(value) and prompt[-1] == _NO_REPLY:
+        prompt = prompt[:-1]
+    if "input" in row.paths:
+        prompt = _with_input(prompt, row)
+    if "history" in row.paths:
+        prompt = _history_of(row) + prompt
+    return prompt
+
+
+def pair_of(row: Row, chosen: Any, rejected: Any, names: tuple[str, str], **rest: Any) -> Pair:
+    """Make a pair of two sides, each a reply or a whole conversation."""
+    prompt = prompt_of(row)
+    first = conversation_of(chosen, "assistant", names[0]) or (_NO_REPLY,)
+    second = conversation_of(rejected, "assistant", names[1]) or (_NO_REPLY,)
+    if first[-1].role != "assistant" or second[-1].role != "assistant":
+        raise NoPair("ends_without_a_reply")
+    if len(first) > 1 or len(second) > 1:
+        prompt = _merge(prompt, _shared_history(prompt, first, second), row)
+    elif "prompt" not in row.paths:
+        if row.habits.has_prompt:
+            raise BadRow("it has no prompt column, though earlier rows do")
+        if isinstance(chosen, str) and isinstance(rejected, str):
+            opening, first, second = _split_at_common_words(chosen, rejected)
+            prompt += opening
+    elif prompt and prompt[-1] in (first[0], second[0]):
+        prompt = prompt[:-1]
+    return Pair(with_context(prompt, row), first[-1], second[-1], tools_of(row), **rest)
+
+
+def with_context(prompt: Conversation, row: Row) -> Conversation:
+    if "media" in row.paths and row.get("media") not in (None, "", [], "[]"):
+        raise BadRow(f"it has {row.name('media')}; only text is supported")
+    if (
+        "system" not in row.paths
+        or not (system := text_of(row.get("system"), row.name("system"))).strip()
+    ):
+        return prompt
+    if prompt and prompt[0].role == "system":
+        if prompt[0].content.strip() != system.strip():
+            raise BadRow(f"{row.name('system')} differs from the conversation's own system message")
+        return prompt
+    return (Message("system", system), *prompt)
+
+
+def tools_of(row: Row) -> str | None:
+    prompt = row.get("prompt")
+    tools = prompt.get("tools") if isinstance(prompt, dict) else None
+    tools = tools or row.get("tools")
+    return None if tools is None else function_list(tools, row.name("tools"))
+
+
+def _with_input(prompt: Conversation, row: Row) -> Conversation:
+    """Alpaca's `input` follows its `instruction` on a new line, as in LLaMA-Factory."""
+    extra = text_of(row.get("input"), row.name("input"))
+    if not extra:
+        return prompt
+    if not prompt or not prompt[-1].content:
+        return (*prompt[:-1], Message("user", extra))
+    return (*prompt[:-1], prompt[-1]._replace(content=f"{prompt[-1].content}\n{extra}"))
+
+
+def _history_of(row: Row) -> Conversation:
+    name = row.name("history")
+    history = decoded(row.get("history"), name) or []
+    if isinstance(history, list) and all(map(is_message, history)):
+        return conversation_of(history, "user", name)
+    if not (
+        isinstance(history, list) and all(isinstance(t, list) and len(t) == 2 for t in history)
+    ):
+        raise BadRow(f"{name} holds neither messages nor [question, answer] lists")
+    roles = ("user", "assistant")
+    return tuple(Message(roles[i], text_of(turn[i], name)) for turn in history for i in (0, 1))
+
+
+def _shared_history(
+    prompt: Conversation, first: Conversation, second: Conversation
+) -> Conversation:
+    histories = {first[:-1], second[:-1]}
+    if len(histories) > 1 and prompt:  # One side may repeat the prompt, and the other not.
+        histories = {history or prompt for history in histories}
+    if len(histories) > 1:
+        raise NoPair("histories_differ")
+    return histories.pop()
+
+
+def _merge(prompt: Conversation, history: Conversation, row: Row) -> Conversation:
+    """Join the prompt column with the turns that both sides start with, holding each turn once."""
+    asked = [message for message in prompt if message.role == "user"]
+    if not asked or all(message.role != "user" for message in history[:2]):
+        return prompt + history if prompt[:1] != history[:1] else history
+    if len(history) >= len(prompt) and (history[: len(prompt)] == prompt or len(prompt) == 1):
+        return history  # A lone question beside whole conversations only names them.
+    if prompt[-len(history) :] == history:
+        return prompt
+    if history[0].role == "assistant" or prompt[-1].role != "user":
+        return prompt + history
+    raise BadRow(f"{row.name('prompt')} disagrees with the conversations in its responses")
+
+
+def _split_at_common_words(chosen: str, rejected: str) -> tuple[Conversation, ...]:
+    """With no prompt column, plain texts share their prompt, which ends with a whole word."""
+    shared = os.path.commonprefix([chosen, rejected])
+    if any(text[len(shared) : len(shared) + 1].strip() for text in (chosen, rejected)):
+        shared = _LAST_WORD.sub("", shared) if shared.isascii() or " " in shared else shared
+    replies = [(Message("assistant", text[len(shared) :].lstrip()),) for text in (chosen, rejected)]
+    return (Message("user", shared.rstrip()),), *replies

@@ -1,0 +1,117 @@
+"""Two responses, and a winner column, a score for each, or an arena's flags."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from prefdata.sources.layouts.base import Layout, NoPair, Pair, Row
+from prefdata.sources.layouts.prompts import PROMPT_ROLES, pair_of
+from prefdata.sources.options import Ambiguous, BadRow
+from prefdata.sources.values import decoded, label_of, number_of
+
+_STEMS = ("response", "output", "answer", "completion", "conversation", "summary", "human_ref")
+_SCORE_STEMS = ("score", "rating", "reward")
+_TIES = re.compile(r"tie.*|draw|both.*|neither|equal|same")
+_FLAGS = {"1": True, "true": True, "0": False, "false": False}
+
+
+def _names(stems: tuple[str, ...], *marks: str) -> tuple[str, ...]:
+    return tuple(f"{stem}{gap}{mark}" for stem in stems for mark in marks for gap in ("_", ""))
+
+
+def _pairs(row: Row) -> Iterator[Pair]:
+    roles = ("response_a", "response_b")[:: 1 if _first_wins(row) else -1]
+    chosen, rejected = (_side(row, role) for role in roles)
+    yield pair_of(row, chosen, rejected, (row.name(roles[0]), row.name(roles[1])))
+
+
+def _first_wins(row: Row) -> bool:
+    if "winner" in row.paths:
+        return _read_label(row)
+    if "a_wins" in row.paths:
+        flags = [_FLAGS.get(label_of(row.get(role))) for role in ("a_wins", "b_wins")]
+        if None in flags or all(flags):
+            raise BadRow(
+                f"{row.name('a_wins')} and {row.name('b_wins')} must be 1 and 0, or both 0"
+            )
+        if not any(flags):
+            raise NoPair("tie")
+        return bool(flags[0])
+    first, second = (number_of(row.get(role), row.name(role)) for role in ("score_a", "score_b"))
+    if first is None or second is None:
+        raise NoPair("no_label")
+    if first == second:
+        raise NoPair("equal_scores")
+    return first > second
+
+
+def _read_label(row: Row) -> bool:
+    label = label_of(row.get("winner"))
+    given = [label_of(value) for value in row.options.winner_values]
+    # Unless told, trust only a label that names a response as its own column does.
+    names = [{value} for value in given[:2]] or [_labels_for(row, side) for side in "ab"]
+    if label in names[0] or label in names[1]:
+        return label in names[0]
+    if not label:
+        raise NoPair("no_label")
+    if label in given[2:] or _TIES.fullmatch(label):
+        raise NoPair("tie")
+    raise (Ambiguous if re.fullmatch(r"[\d.,-]+|true|false", label) else BadRow)(
+        f"{row.name('winner')} holds {label[:40]!r}, which names neither {row.name('response_a')} nor "
+        f"{row.name('response_b')}. Say what the values mean with --winner-values FIRST,SECOND[,TIE]"
+    )
+
+
+def _labels_for(row: Row, side: str) -> set[str]:
+    column = label_of(row.paths[f"response_{side}"][-1])
+    mark = re.search(r"(?:(?<=_)[ab]|\d)$", column)
+    stems = _names((*_STEMS, "model"), mark[0]) if mark else ()
+    return {column, {"a": "first", "b": "second"}[side], *stems, *([mark[0]] if mark else [])}
+
+
+def _side(row: Row, role: str) -> Any:
+    """A side; an arena's JSON lists of each turn's question and answer become a conversation."""
+    questions, answers = row.get("prompt"), row.get(role)
+    if not (_is_turn_list(questions) and _is_turn_list(answers)):
+        return answers
+    questions, answers = decoded(questions, row.name("prompt")), decoded(answers, row.name(role))
+    if len(questions) != len(answers):
+        raise BadRow(f"{row.name(role)} does not have an answer for each turn of the prompt")
+    return [
+        {"role": speaker, "content": text}
+        for turn in zip(questions, answers, strict=True)
+        for speaker, text in zip(("user", "assistant"), turn, strict=True)
+    ]
+
+
+def _is_turn_list(value: Any) -> bool:
+    return (
+        isinstance(value, str)
+        and value.startswith(('["', "[null"))
+        and value.endswith(('"]', "null]"))
+    )
+
+
+LAYOUT = Layout(
+    name="winner",
+    # A column is taken once, so `_1` is the second of 0 and 1, but the first of 1 and 2.
+    roles={
+        "response_a": _names(_STEMS, "a", "0", "1"),
+        "response_b": _names(_STEMS, "b", "1", "2"),
+        "winner": (
+            *("winner", "label", "labels", "preference", "better_response_id", "choice"),
+            *("preferred", "chosen", "human_preference", "vote"),
+        ),
+        "a_wins": ("winner_model_a",),
+        "b_wins": ("winner_model_b",),
+        "score_a": _names(_SCORE_STEMS, "a", "0", "1"),
+        "score_b": _names(_SCORE_STEMS, "b", "1", "2"),
+        **PROMPT_ROLES,
+    },
+    needs=[
+        ("response_a", "response_b", *verdict)
+        for verdict in (("winner",), ("a_wins", "b_wins"), ("score_a", "score_b"))
+    ],
+    pairs=_pairs,
+    kept=("winner", "a_wins", "b_wins", "score_a", "score_b"),
+)

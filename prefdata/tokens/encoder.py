@@ -1,0 +1,88 @@
+"""Text to ids: by fastokens where it agrees with `tokenizers`, which is the reference."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from prefdata.spans import Ints, Spans, offsets_of
+from prefdata.tally import Tally
+from prefdata.tokens.chat import ChatTokenizer
+
+_BATCH = 256
+# The reference is some 40 times slower, so checking one text in 1,000 costs about 4%.
+_CHECK_EVERY = 1000
+_CHECK_AT_LEAST = 8
+_PROBES = (
+    "  It's 12345.67 \t o'clock;I'LL\r\n\n\n    go  ",
+    "cafe\u0301 \ufb01n \u00a0\u3000 Ünïcödé 你好，世界 こんにちは 한국어 नमस्ते 👩‍👩‍👧 \u200b",
+    "def f(x):\n        return x**2  # ==>\n",
+)
+
+
+class FastokensDisagrees(Exception):
+    """A sampled text got other ids from fastokens, so none of its work can be trusted."""
+
+
+@functools.lru_cache(maxsize=4)
+def encoder_for(tokenizer: ChatTokenizer) -> "Encoder":
+    return Encoder(tokenizer)
+
+
+class Encoder:
+    def __init__(self, tokenizer: ChatTokenizer) -> None:
+        self._reference = Tokenizer.from_str(tokenizer.json)
+        self._fast = _load_fastokens(tokenizer.json) if tokenizer.use_fastokens else None
+        marks = [text for text, _ in tokenizer.added_tokens[:16]]
+        probes = [*_PROBES, *(f"{mark}a {mark} b\n{mark}{mark}\n" for mark in marks)]
+        if self._fast and not all(self._agrees(probe) for probe in probes):
+            self._fast = None
+
+    def encode(self, texts: list[str], tally: Tally) -> Spans:
+        batches = (texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH))
+        parts = [part for batch in batches for part in self._encode_batch(batch, tally)]
+        tokens, sizes = (np.concatenate(column) for column in zip(*parts, strict=True))
+        spans = Spans(tokens, offsets_of(sizes)[:-1], sizes)
+        tally.count("figures", "texts", len(texts))
+        if self._fast:
+            stride = max(1, min(_CHECK_EVERY, len(texts) // _CHECK_AT_LEAST))
+            for index in range(0, len(texts), stride):
+                if spans.row(index).tolist() != self.reference_ids(texts[index]):
+                    raise FastokensDisagrees
+        return spans
+
+    def reference_ids(self, text: str) -> list[int]:
+        return list(self._reference.encode(text, add_special_tokens=False).ids)
+
+    def round_trip(self, text: str) -> str:
+        return str(self._reference.decode(self.reference_ids(text), skip_special_tokens=False))
+
+    def _agrees(self, text: str) -> bool:
+        ((tokens, _),) = self._encode_batch([text], Tally("probe"))
+        return bool(tokens.tolist() == self.reference_ids(text))
+
+    def _encode_batch(self, texts: Sequence[str], tally: Tally) -> list[tuple[Ints, Ints]]:
+        if self._fast:
+            try:
+                ids, offsets = self._fast.encode_batch_flat(texts)
+                return [(np.frombuffer(ids, "<i4"), np.diff(np.frombuffer(offsets, "<i8")))]
+            except ValueError:  # One byte outside the vocabulary fails a whole batch: find its row.
+                if half := len(texts) // 2:
+                    return self._encode_batch(texts[:half], tally) + self._encode_batch(
+                        texts[half:], tally
+                    )
+        tally.count("figures", "texts_by_tokenizers", len(texts))
+        encodings = self._reference.encode_batch_fast(texts, add_special_tokens=False)
+        rows = [np.array(encoding.ids, np.int32) for encoding in encodings]
+        return [(np.concatenate(rows), np.array([len(row) for row in rows], np.int64))]
+
+
+def _load_fastokens(tokenizer_json: str) -> Any:
+    import fastokens
+
+    try:
+        return fastokens.Tokenizer.from_json_str(tokenizer_json)
+    except ValueError:
+        return None

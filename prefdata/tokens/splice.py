@@ -1,0 +1,205 @@
+"""Render a template once for a sequence of roles, and learn for which texts that result holds.
+
+The template is run on placeholders, with a watch on every place where it could look at a value.
+If it only copies the placeholders, any text can be spliced in. If it trims them or searches them
+for a fixed string, so can any text in which that would find nothing. If it does anything else
+with them, nothing is spliced.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jinja2
+from jinja2 import nodes
+from jinja2.visitor import NodeTransformer
+
+# Any escaping, quoting or change of case spoils a placeholder, and its core then stands alone.
+_CORE = "prefdataslot"
+_PLACEHOLDER = re.compile(f'\ue000"{_CORE}([0-9]+)"\ue001')
+
+_TYPE_TESTS = {"string", "none", "defined", "undefined", "mapping", "iterable", "sequence"}
+_TYPE_TESTS |= {"number", "boolean", "true", "false", "integer", "float", "callable"}
+_COPYING_FILTERS = {"default", "d", "string", "safe"}
+_CONTAINER_FILTERS = {"length", "count", "list", "first", "last", "reverse", "items", "default"}
+_CONTAINER_METHODS = {"get", "items", "keys", "values"}
+_SEARCHES = {"startswith", "endswith", "split", "rsplit", "replace", "find", "count"}
+
+
+def placeholder(index: int) -> str:
+    return f'\ue000"{_CORE}{index}"\ue001'
+
+
+@dataclass
+class Conditions:
+    """What a non-empty text must be like for the template to treat it as it did a placeholder."""
+
+    possible: bool = True
+    trimmed: bool = False
+    absent: set[str] = field(default_factory=set)
+
+    def allow(self, text: str) -> bool:
+        if not text or (self.trimmed and (text[0].isspace() or text[-1].isspace())):
+            return False
+        return not (self.absent and any(needle in text for needle in self.absent))
+
+
+def as_format_string(rendered: str) -> str | None:
+    """Turn placeholders into `{0}`, `{1}`, ...; None if the template altered one."""
+    escaped = _PLACEHOLDER.sub(r"{\1}", rendered.replace("{", "{{").replace("}", "}}"))
+    return None if _CORE in escaped.lower() else escaped
+
+
+class WatchedTemplate:
+    def __init__(self, environment: jinja2.Environment, source: str) -> None:
+        self._conditions = Conditions()
+        watched = environment.overlay()
+        watched.filters = environment.filters | {
+            "watch": self._watch,
+            "watch_compare": self._compare,
+        }
+        watched.filters |= {
+            n: self._wrap(n, f, self._filter) for n, f in environment.filters.items()
+        }
+        watched.tests = {n: self._wrap(n, t, self._test) for n, t in environment.tests.items()}
+        plain_call = watched.call  # type: ignore[attr-defined]
+
+        def call(context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            self._call(function, args, kwargs)
+            return plain_call(context, function, *args, **kwargs)
+
+        watched.call = call  # type: ignore[attr-defined]
+        tree = _AddWatches().visit(watched.parse(source))
+        self._template = watched.from_string(tree.set_environment(watched))
+
+    def render(self, conditions: Conditions, **variables: Any) -> str:
+        self._conditions = conditions
+        return self._template.render(variables)
+
+    def _refuse(self, *values: Any) -> None:
+        if any(map(holds_placeholder, values)):
+            self._conditions.possible = False
+
+    def _watch(self, value: Any) -> Any:
+        """A value that is indexed, sliced or looped over: harmless for a list, but not for text."""
+        if isinstance(value, str):
+            self._refuse(value)
+        return value
+
+    def _compare(self, left: Any, operator: str, right: Any) -> Any:
+        if operator in ("in", "notin") and isinstance(right, Mapping):
+            self._refuse(left)
+        elif operator in ("in", "notin") and isinstance(right, str):
+            self._search(right, left)
+        elif operator in ("eq", "ne") and not (
+            holds_placeholder(left) and holds_placeholder(right)
+        ):
+            for text, other in ((left, right), (right, left)):
+                if isinstance(text, str) and isinstance(other, str) and other:
+                    self._search(text, other)
+                elif isinstance(other, list | dict) and other:
+                    self._refuse(text)
+        else:
+            self._refuse(left, right)
+        return left
+
+    def _search(self, text: str, needle: Any) -> None:
+        self._refuse(needle)
+        if _PLACEHOLDER.fullmatch(text) and isinstance(needle, str) and needle not in text:
+            self._conditions.absent.add(needle)
+        else:
+            self._refuse(text)
+
+    def _trim(self, text: str, characters: Any = None) -> None:
+        if characters is not None and not (isinstance(characters, str) and characters.isspace()):
+            self._refuse(text, characters)
+        elif holds_placeholder(text):
+            self._conditions.trimmed = True
+
+    def _filter(self, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
+        if name in _COPYING_FILTERS:
+            return
+        self._refuse(*args, *kwargs.values())
+        if isinstance(value, str):
+            self._text_method({"trim": "strip"}.get(name, name), value, args, kwargs)
+        elif name in ("selectattr", "rejectattr", "map"):
+            if (args or [kwargs.get("attribute")])[0] not in ("role", "type", "tool_calls"):
+                self._refuse(value)
+        elif name not in _CONTAINER_FILTERS:
+            self._refuse(value)
+
+    def _test(self, name: str, *values: Any, **kwargs: Any) -> None:
+        if name not in _TYPE_TESTS:
+            self._refuse(*values, *kwargs.values())
+
+    def _call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if isinstance(function, jinja2.runtime.Macro) or function is jinja2.utils.Namespace:
+            return
+        kwargs = {name: value for name, value in kwargs.items() if not name.startswith("_")}
+        self._refuse(*args, *kwargs.values())
+        owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+        if isinstance(owner, str):
+            self._text_method(name, owner, args, kwargs)
+        elif name not in _CONTAINER_METHODS:
+            self._refuse(owner)
+
+    def _text_method(self, name: str, text: str, args: tuple[Any, ...], kwargs: Any) -> None:
+        if name in ("strip", "lstrip", "rstrip") and not kwargs:
+            self._trim(text, *args)
+        elif name in _SEARCHES and args and not kwargs:
+            self._search(text, args[0])
+        else:
+            self._refuse(text)
+
+    @staticmethod
+    def _wrap(name: str, function: Callable[..., Any], look: Callable[..., None]) -> Any:
+        passed = getattr(function, "jinja_pass_arg", None)  # Jinja's own first argument, if any.
+
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            look(name, *args[passed is not None :], **kwargs)
+            return function(*args, **kwargs)
+
+        if passed is not None:
+            watched.jinja_pass_arg = passed  # type: ignore[attr-defined]
+        return watched
+
+
+def holds_placeholder(value: Any) -> bool:
+    if isinstance(value, str):
+        return _CORE in value.lower()
+    if isinstance(value, Mapping):
+        return any(map(holds_placeholder, [*value, *value.values()]))
+    if isinstance(value, list | tuple):
+        return any(map(holds_placeholder, value))
+    # A generator cannot be looked into without using it up, so assume the worst.
+    return isinstance(value, Iterable) and not isinstance(value, range | jinja2.Undefined)
+
+
+class _AddWatches(NodeTransformer):
+    """Route the operations that Jinja compiles to plain Python through the watch."""
+
+    @staticmethod
+    def _through(name: str, node: nodes.Expr, *args: nodes.Expr) -> nodes.Filter:
+        return nodes.Filter(node, name, list(args), [], None, None, lineno=node.lineno)
+
+    def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
+        node = super().generic_visit(node, *args, **kwargs)
+        if isinstance(node, nodes.Compare):
+            lefts = [node.expr, *(operand.expr for operand in node.ops)]
+            watched = [
+                self._through("watch_compare", left, nodes.Const(operand.op), operand.expr)
+                for left, operand in zip(lefts, node.ops, strict=False)
+            ]
+            node.expr = watched[0]
+            for operand, left in zip(node.ops, watched[1:], strict=False):
+                operand.expr = left
+        elif isinstance(node, nodes.Getitem):
+            node.node = self._through("watch", node.node)
+            if not isinstance(node.arg, nodes.Slice):
+                node.arg = self._through("watch", node.arg)
+        elif isinstance(node, nodes.For):
+            node.iter = self._through("watch", node.iter)
+        elif isinstance(node, nodes.Mod):
+            node.left, node.right = (self._through("watch", s) for s in (node.left, node.right))
+        return node

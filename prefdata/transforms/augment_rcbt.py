@@ -1,0 +1,104 @@
+"""Rc-BT (Cai et al., arXiv 2502.00814): hold the response fixed, and vary a length instruction."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from prefdata.draws import integer, uniform
+from prefdata.errors import require, require_choice
+from prefdata.schema import is_kind
+from prefdata.spans import Ints, offsets_of
+from prefdata.tally import Tally
+from prefdata.transforms.instructions import (
+    WORDING,
+    can_take_instruction,
+    instructed_pairs,
+    interleave,
+)
+from prefdata.words import word_counts
+
+# (words, how many responses have that many), in rising order.
+Histogram = list[tuple[int, int]]
+
+
+def rcbt(
+    table: pa.Table,
+    tally: Tally,
+    *,
+    draw: str = "corpus",
+    weight: float = 1.0,
+    chosen_share: float = 1.0,
+    rejected_share: float = 1.0,
+    wording: str = WORDING,
+    seed: int = 0,
+    corpus: Histogram | None = None,
+) -> pa.Table:
+    """Add a pair whose limit the chosen response breaks, and one whose limit the rejected meets."""
+    require_choice("way to draw the limit", draw, ("corpus", "near"))
+    require(0 < weight < np.inf, f"Rc-BT's weight must be above 0, not {weight}.")
+    shares = {"chosen": chosen_share, "rejected": rejected_share}
+    require(all(0 <= share <= 1 for share in shares.values()), "Rc-BT's shares run from 0 to 1.")
+    require(any(shares.values()), "Both of Rc-BT's shares are 0. Raise one, or leave Rc-BT out.")
+    if corpus is None:
+        corpus = word_histogram(table)
+
+    eligible = can_take_instruction(table, tally)
+    # One draw serves both arms, so that equal shares pick the same rows.
+    share_draws = uniform(table["id"].to_pylist(), seed, "rcbt/share")
+    added = []
+    for (side, share), all_words in zip(shares.items(), word_counts(table), strict=True):
+        rows = np.flatnonzero(eligible & (share_draws < share))
+        sources, words = table.take(rows), all_words[rows]
+        ids = sources["id"].to_pylist()
+        limits = _near_limits(words, ids, seed, f"rcbt/{side}")
+        if draw == "corpus":
+            drawn = _corpus_limits(words, uniform(ids, seed, f"rcbt/{side}/corpus"), corpus)
+            tally.count("figures", "fell_back_to_near", (drawn == 0).sum())
+            limits = np.where(drawn > 0, drawn, limits)
+        must_meet = side == "rejected"
+        pairs = instructed_pairs(
+            sources,
+            kind=f"rc_{side}",
+            responses=(side, side),
+            at_most=(words < limits) == must_meet,
+            limits=limits,
+            wording=wording,
+            weight=weight if must_meet else 1.0,
+        )
+        added.append((rows, pairs))
+    return interleave(table, added, tally)
+
+
+def word_histogram(table: pa.Table) -> Histogram:
+    words = np.stack(word_counts(table))[:, is_kind(table, "original")]
+    values, counts = np.unique(words[words > 0], return_counts=True)
+    return list(zip(values.tolist(), counts.tolist(), strict=True))
+
+
+def share_histogram(histograms: list[Histogram]) -> list[dict[str, Any]]:
+    """Give every part of the data the histogram of the whole."""
+    total: Counter[int] = Counter()
+    for histogram in histograms:
+        total.update(dict(histogram))
+    return [{"corpus": sorted(total.items())}] * len(histograms)
+
+
+def _corpus_limits(words: Ints, draws: Ints, corpus: Histogram) -> Ints:
+    """Draw from the corpus, at least max(2, n/10) from n. 0 where it offers no such count."""
+    values, counts = np.array(corpus, np.int64).reshape(-1, 2).T
+    below = offsets_of(counts)
+    distance = np.maximum(2, -(-words // 10))
+    window_start = below[np.searchsorted(values, words - distance, "right")]
+    window_size = below[np.searchsorted(values, words + distance, "left")] - window_start
+    picks = integer(draws, 0, below[-1] - window_size - 1)
+    picks += np.where(picks < window_start, 0, window_size)
+    return np.append(values, 0)[np.searchsorted(below, picks, "right") - 1]
+
+
+def _near_limits(words: Ints, ids: list[str], seed: int, purpose: str) -> Ints:
+    """Step 1 to max(10, n/2) words from n. The side of n then decides the direction."""
+    distance = integer(uniform(ids, seed, f"{purpose}/distance"), 1, np.maximum(10, words // 2))
+    go_down = (uniform(ids, seed, f"{purpose}/side") < 0.5) & (words - distance >= 1)
+    return np.where(go_down, words - distance, words + distance)

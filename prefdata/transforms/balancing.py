@@ -1,0 +1,51 @@
+"""Length balancing: in each bin of word gap, the chosen side is longer as often as shorter."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from prefdata.draws import uniform
+from prefdata.spans import Ints
+from prefdata.tally import Tally
+from prefdata.words import word_counts
+
+# Bin b holds gaps from GAP_EDGES[b - 1] up to, but not including, GAP_EDGES[b]. Bin 0 is no gap.
+GAP_EDGES = (1, 5, 10, 20, 40, 80, 160, 320, 640)
+_CELLS = 2 * (len(GAP_EDGES) + 1)
+
+
+def gap_bins(gaps: Ints) -> Ints:
+    return np.searchsorted(GAP_EDGES, np.abs(gaps), "right")
+
+
+def balance(
+    table: pa.Table, tally: Tally, *, seed: int = 0, quotas: list[int] | None = None
+) -> pa.Table:
+    """Drop a seeded sample of each bin's majority. Pairs of equal length all stay."""
+    if quotas is None:
+        quotas = share_quotas([count_cells(table)])[0]["quotas"]
+    cells = _cells(table)
+    frame = pl.DataFrame({"cell": cells, "draw": uniform(table["id"].to_pylist(), seed, "balance")})
+    ranks = frame.select(pl.col("draw").rank("ordinal").over("cell")).to_series().to_numpy()
+    return tally.drop(table, {"length_balancing": ranks > np.array(quotas)[cells]})
+
+
+def count_cells(table: pa.Table) -> list[int]:
+    return list(np.bincount(_cells(table), minlength=_CELLS).tolist())
+
+
+def share_quotas(counts_by_part: list[list[int]]) -> list[dict[str, Any]]:
+    """How many rows of each cell every part of the data keeps, so that the whole is balanced."""
+    running = np.cumsum([[0] * _CELLS, *counts_by_part], axis=0).astype(object)
+    totals = running[-1]
+    kept = np.repeat(totals.reshape(-1, 2).min(axis=1), 2)
+    kept[0] = totals[0]
+    quotas = np.diff(running * kept // np.maximum(totals, 1), axis=0)
+    return [{"quotas": part.tolist()} for part in quotas]
+
+
+def _cells(table: pa.Table) -> Ints:
+    chosen, rejected = word_counts(table)
+    return 2 * gap_bins(chosen - rejected) + (chosen > rejected)

@@ -1,0 +1,59 @@
+"""Divide pairs by their first user turn, so that no prompt is on both sides of a split."""
+
+import unicodedata
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_64_intdigest
+
+from prefdata.draws import uniform
+from prefdata.errors import require, require_choice
+from prefdata.schema import Messages, strings
+from prefdata.spans import Ints, Mask
+from prefdata.tally import Tally
+
+PARTS = ("train", "eval", "sft")
+
+
+def prompt_keys(prompts: pa.Array | pa.ChunkedArray) -> list[str]:
+    """Each first user turn, without regard to case, spacing or Unicode form."""
+    turns = strings(Messages(prompts).user_turn(last=False)).fill_null("")
+    return [" ".join(unicodedata.normalize("NFKC", turn).casefold().split()) for turn in turns]
+
+
+def prompt_hashes(prompts: pa.Array | pa.ChunkedArray) -> Ints:
+    return np.array([xxh3_64_intdigest(key.encode()) for key in prompt_keys(prompts)], np.uint64)
+
+
+def split(
+    table: pa.Table,
+    tally: Tally,
+    *,
+    part: str = "train",
+    eval: float = 0.1,
+    sft: float = 0.0,
+    seed: int = 0,
+    depth: int = 0,
+) -> pa.Table:
+    """Return one part: "eval" has that share of the prompts, and "sft" that share of the rest.
+
+    `depth` counts earlier splits of the same rows, which must not repeat their draws.
+    """
+    require_choice("part", part, PARTS)
+    require(0 <= eval < 1, f"The eval fraction must be at least 0 and below 1, not {eval}.")
+    require(0 <= sft < 1, f"The SFT fraction must be at least 0 and below 1, not {sft}.")
+    keys = prompt_keys(table["prompt"])
+    held_out = uniform(keys, seed, f"split/{depth}/eval") < eval
+    for_sft = ~held_out & (uniform(keys, seed, f"split/{depth}/sft") < sft)
+    parts: dict[str, Mask] = {"train": ~held_out & ~for_sft, "eval": held_out, "sft": for_sft}
+    for name in PARTS:
+        if name != part:
+            tally.count("set_aside", name, parts[name].sum())
+    return table.filter(parts[part])
+
+
+def exclude_prompts(table: pa.Table, tally: Tally, *, hashes: Ints) -> pa.Table:
+    """Drop pairs whose prompt is among `hashes`, which `prompt_hashes` made of another set."""
+    return tally.drop(
+        table, {"prompt_in_eval_set": np.isin(prompt_hashes(table["prompt"]), hashes)}
+    )

@@ -1,0 +1,108 @@
+"""The settings of each command. Each is a flag, a recipe key and a keyword of `fit`."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from prefdata.errors import require
+from prefdata.settings import setting
+
+_loss = partial(setting, group="loss")
+_steps = partial(setting, group="optimisation")
+_lora = partial(setting, group="LoRA")
+_machine = partial(setting, group="hardware")
+_watch = partial(setting, group="checkpoints and logs")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True)
+class FitSettings:
+    shards: str = setting("", "the folder that `prepare` wrote", metavar="DIR", positional=True)
+    model: str = setting("", "Hub name or folder of the starting model", metavar="NAME")
+    out: str = setting("", "folder for metrics, checkpoints and the model", metavar="RUN")
+    trust_remote_code: bool = setting(False, "run Python code that comes with the model")
+
+    objective: str = _loss(
+        "dpo", "sft, reward, odin, dpo, rdpo, simpo, ipo, dpo_norm or lddpo", metavar="NAME"
+    )
+    beta: float | None = _loss(None, "β (default: 0.1; simpo 2; dpo_norm 5)")
+    alpha: float | None = _loss(None, "α of rdpo (default: 0.01) and lddpo (default: 0.5)")
+    gamma_beta_ratio: float | None = _loss(None, "simpo's margin, as γ/β (default: 0.5)")
+    rc_scoring: Literal["joint", "response"] | None = _loss(
+        None, "what a policy scores in Rc-BT pairs (default: joint, the prompt and the response)"
+    )
+
+    batch_size: int = _steps(64, "pairs in a step, over all ranks", metavar="PAIRS")
+    epochs: int | None = _steps(None, "passes over the data (default: 1, or up to --max-steps)")
+    max_steps: int | None = _steps(None, "stop after this many steps")
+    learning_rate: float | None = _steps(
+        None, "AdamW's peak rate (default: 1e-6; reward and odin 1e-5; sft 2e-5)"
+    )
+    schedule: Literal["cosine", "linear", "constant"] = _steps("cosine", "the rate after warm-up")
+    warmup: float = _steps(0.1, "warm-up: a share of the run if below 1, else steps")
+    weight_decay: float = _steps(0.0, "AdamW's decay, on matrices only")
+    max_grad_norm: float | None = _steps(None, "clip gradients to this norm; 0: never (default: 1)")
+    seed: int = _steps(0, "seed of the data order and of new weights")
+
+    lora_rank: int | None = _lora(None, "train LoRA adapters of this rank")
+    lora_alpha: float | None = _lora(None, "LoRA's α (default: twice the rank)")
+    lora_targets: tuple[str, ...] = _lora(
+        (), "a module to adapt; repeat for more (default: all linear layers)", metavar="NAME"
+    )
+    lora_merge: bool = _lora(False, "save a merged model instead of the adapter")
+
+    precision: Literal["fp32", "bf16"] | None = _machine(
+        None, "of weights and activations (default: bf16 on a GPU that has it, else fp32)"
+    )
+    zero: Literal[0, 1, 2, 3] | None = _machine(
+        None, "ZeRO stage (default: 0 for one fp32 process with no offload, else 2)"
+    )
+    micro_batch_tokens: int | None = _machine(
+        None, "tokens in a forward pass (default: the pack length on a GPU, 1024 on a CPU)"
+    )
+    gradient_checkpointing: bool = _machine(False, "recompute activations, to save memory")
+    offload_optimizer: bool = _machine(False, "keep the optimizer's state in CPU memory")
+    deepspeed_config: str | None = _machine(None, "your own DeepSpeed JSON", metavar="FILE")
+
+    checkpoint_every: int = _watch(200, "steps between checkpoints; 0: only on SIGTERM")
+    keep_checkpoints: int = _watch(2, "how many of the newest checkpoints stay")
+    eval_every: int = _watch(50, "steps between held-out evaluations; 0: only at the end")
+    eval_pairs: int = _watch(512, "held-out pairs to evaluate on; 0: none")
+    reference_cache: str | None = _watch(
+        None, "folder of reference log-probabilities (default: RUN/reference)", metavar="DIR"
+    )
+    tensorboard: bool = _watch(False, "also log to RUN/tensorboard")
+    wandb: str | None = _watch(None, "also log to this Weights & Biases project", metavar="PROJECT")
+
+    def __post_init__(self) -> None:
+        require(self.shards, "Name the folder that `prefdata prepare` wrote.")
+        require(self.model, "Name the starting model with --model.")
+        require(self.out, "Name a folder for the run with --out.")
+        require("://" not in self.out, f"--out {self.out} is remote. Name a folder on a disk.")
+        for name, value in vars(self).items():
+            if isinstance(value, int | float) and not isinstance(value, bool):
+                bound = "0 or more" if name in _MAY_BE_ZERO else "more than 0"
+                valid = math.isfinite(value) and (
+                    value > 0 or (value == 0 and name in _MAY_BE_ZERO)
+                )
+                require(valid, f"{flag(name)} must be {bound}, not {value}.")
+        for name in ("lora_alpha", "lora_targets", "lora_merge"):
+            require(self.lora_rank or not getattr(self, name), f"{flag(name)} needs --lora-rank.")
+
+
+_MAY_BE_ZERO = (
+    *("alpha", "gamma_beta_ratio", "warmup", "weight_decay", "max_grad_norm", "seed", "zero"),
+    *("checkpoint_every", "eval_every", "eval_pairs"),
+)
+
+
+@dataclass(frozen=True)
+class CheckSettings:
+    device: Literal["cuda", "cpu"] = setting("cuda", "where to run")
+    layers: int = setting(8, "layers of the model that is timed")
+    width: int = setting(1024, "its hidden size, a multiple of 128")
+    tokens: int = setting(4096, "tokens in the pack that is timed")

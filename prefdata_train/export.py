@@ -1,0 +1,72 @@
+"""Save the trained model so that `from_pretrained` gives the trainer's scores."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from prefdata.errors import require
+from prefdata.shards.manifest import TokenizerEntry
+from prefdata_train.config import FitSettings
+from prefdata_train.models import add_lora, load_model, model_fingerprint
+from prefdata_train.objectives import HeadKind
+
+
+def rebuild(
+    settings: FitSettings,
+    kind: HeadKind,
+    precision: str,
+    fingerprint: str,
+    weights: Iterable[tuple[str, Tensor]],
+) -> Any:
+    """A fresh copy of the model with the trained weights, free of ZeRO's hooks and partitions."""
+    torch.manual_seed(settings.seed)
+    model = load_model(settings.model, kind, precision, settings.trust_remote_code)
+    require(
+        not settings.lora_rank or model_fingerprint(model) == fingerprint,
+        f"{settings.model} changed during the run. Restore it, and run the same command again.",
+    )
+    wrapper = add_lora(model, kind, settings) if settings.lora_rank else model
+    for name, weight in weights:
+        if name.startswith("model."):  # ODIN's length head stays behind.
+            parameter = model.get_parameter(name.removeprefix("model."))
+            is_unit = kind == "odin" and parameter is model.score.weight
+            parameter.data = (normalize(weight) if is_unit else weight).to(parameter)
+    return wrapper.merge_and_unload() if settings.lora_merge else wrapper
+
+
+def save(model: Any, tokenizer: Any, made_with: TokenizerEntry, kind: HeadKind, to: Path) -> None:
+    """Write the model with the chat template and special tokens that it was trained with."""
+    tokenizer.chat_template = made_with["chat_template"]
+    for name, token in made_with["special_tokens"].items():
+        setattr(tokenizer, name, token)
+    if kind == "policy":
+        stops = [*_listed(model.generation_config.eos_token_id), *_listed(tokenizer.eos_token_id)]
+        model.generation_config.eos_token_id = list(dict.fromkeys(stops)) or None
+    else:
+        tokenizer.pad_token = _safe_padding(tokenizer, model.config.get_text_config())
+        model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
+        tokenizer.padding_side = "right"
+    model.save_pretrained(to)
+    if hasattr(model, "peft_config") and kind != "policy":
+        model.config.save_pretrained(to)  # An adapter alone forgets the padding and the one label.
+    tokenizer.save_pretrained(to)
+
+
+def _safe_padding(tokenizer: Any, config: Any) -> str | None:
+    """A special token that ends no reply: transformers reads a reward at the last other token."""
+    endings = {tokenizer.eos_token_id, *_listed(getattr(config, "eos_token_id", None))}
+    specials = (token.content for token in tokenizer.added_tokens_decoder.values() if token.special)
+    for token in filter(None, (tokenizer.pad_token, *specials)):
+        number = tokenizer.convert_tokens_to_ids(token)
+        in_use = number in endings or token in tokenizer.chat_template
+        if not in_use and number < config.vocab_size:
+            return str(token)
+    return None
+
+
+def _listed(ids: int | list[int] | None) -> list[int]:
+    return [] if ids is None else [ids] if isinstance(ids, int) else ids

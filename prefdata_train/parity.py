@@ -1,0 +1,121 @@
+"""Choose the fastest layout that gives the model's own scores and gradients."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from prefdata.errors import PrefdataError
+from prefdata_train.batches import Batch, make_groups
+from prefdata_train.scoring import Layout, Scorer
+
+_log = logging.getLogger(__name__)
+
+# Errors relative to the values' spread. A leak between sequences gives an error near 1.
+_TOLERANCE = {torch.float32: 2e-3, torch.bfloat16: 0.15}
+_DESCRIPTIONS = {
+    "segments": "one attention call for each segment",
+    "flat": "flat sequences",
+    "plain": "flat sequences and the model's own logits",
+}
+
+
+def choose_layout(scorer: Scorer, longest_sequence: int) -> Layout:
+    """Set the scorer's layout, with a warning for each faster one that this model cannot use."""
+    layouts: list[Layout] = ["segments", "flat", "plain"]
+    if scorer.model.device.type == "cuda":
+        layouts.insert(0, "flex")
+    batch = _probe(scorer.config)
+    with _nudged(scorer.model) as nudge:
+        scorer.use("plain")
+        expected = _with_gradient(_one_by_one(scorer, batch), nudge)
+        problem = None
+        for layout in layouts:
+            if problem:
+                _log.warning("%s. Falling back to %s: slower.", problem, _DESCRIPTIONS[layout])
+            try:
+                scorer.use(layout)
+                scores = scorer(batch)[..., 0]
+                if scorer.kind == "policy":  # From sums over growing prefixes to single tokens.
+                    scores = scores.view(-1, 3, 2).diff(dim=1, prepend=0 * scores[::3, None])
+                problem = _mismatch(_with_gradient(scores, nudge), expected, scorer.model.dtype)
+                problem = problem or _blind_spot(scorer, longest_sequence)
+            except Exception as error:  # A model or a GPU can refuse a layout in any way.
+                problem = f"{type(error).__name__}: {str(error).strip().splitlines()[:1]}"
+            if not problem:
+                return layout
+            problem = f"The {layout!r} layout does not reproduce this model ({problem})"
+    raise PrefdataError(f"{problem}. Choose a causal, decoder-only model, or --precision fp32.")
+
+
+def _probe(config: Any) -> Batch:
+    """Two trees, one of them three deep, with a pair for each prefix of each two responses."""
+    ordinary = np.setdiff1d(np.arange(config.vocab_size), getattr(config, "pad_token_id", 0) or 0)
+    random = np.random.default_rng(0)
+    lengths, parents = [2, 3, 3, 3, 1, 3, 1, 3], [-1, 0, 1, 1, 0, 4, -1, 6]
+    tokens = [random.choice(ordinary[:5000], length).tolist() for length in lengths]
+    pairs = [(a, length, b, length) for a, b in ((2, 3), (5, 7)) for length in (1, 2, 3)]
+    return Batch.of(make_groups(tokens, parents, pairs))
+
+
+def _one_by_one(scorer: Scorer, batch: Batch) -> Tensor:
+    """Each side's reward, or its last token's log-probability, from the model's own forward."""
+    values = []
+    for segment, last in zip(batch.side_segments.flat, batch.last_tokens.flat, strict=True):
+        tokens = batch.tokens_of(batch.path(segment))
+        ids = torch.as_tensor(batch.tokens[tokens[tokens <= last]], device=scorer.model.device)
+        if scorer.kind == "policy":
+            logits = scorer.model(input_ids=ids[None, :-1], use_cache=False).logits
+            values.append(logits[0, -1].float().log_softmax(0)[ids[-1]])
+        else:
+            values.append(scorer.model(input_ids=ids[None], use_cache=False).logits[0, 0])
+    return torch.stack(values).double()
+
+
+@contextlib.contextmanager
+def _nudged(model: Any) -> Iterator[Tensor]:
+    """A zero added to every embedding. Its gradient tests the backward pass in little memory."""
+    embeddings = model.get_input_embeddings()
+    nudge = torch.zeros_like(embeddings.weight[0], requires_grad=True)
+    with embeddings.register_forward_hook(lambda _, __, out: out + nudge), torch.enable_grad():
+        yield nudge
+
+
+def _with_gradient(values: Tensor, nudge: Tensor) -> tuple[Tensor, Tensor]:
+    return values.detach().flatten(), torch.autograd.grad(values.sum(), nudge)[0].double()
+
+
+def _mismatch(
+    actual: tuple[Tensor, Tensor], expected: tuple[Tensor, Tensor], dtype: torch.dtype
+) -> str | None:
+    for name, ours, own, slack in zip(
+        ("scores", "gradients"), actual, expected, (1, 3), strict=True
+    ):
+        allowed = slack * _TOLERANCE[dtype] * (own - own.mean()).norm() + 1e-6 * own.norm()
+        if not (ours - own).norm() <= allowed:
+            return f"{name} differ by up to {(ours - own).abs().max():.2g}"
+    return None
+
+
+def _blind_spot(scorer: Scorer, longest_sequence: int) -> str | None:
+    """What a short probe cannot show: behaviour that starts at some length, and weak recurrence."""
+    config = scorer.config
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope" and scorer.is_packed:
+        switch = rope.get("original_max_position_embeddings", 0)
+        if longest_sequence > switch:
+            return f"its position encoding changes at {switch} tokens"
+    if not scorer.is_packed:
+        return None
+    layers = set(getattr(config, "layer_types", None) or ())
+    if unknown := layers - {"full_attention", "sliding_attention"}:
+        return f"it has {min(unknown)} layers"
+    window = getattr(config, "sliding_window", None)
+    slides = window and window < longest_sequence and layers != {"full_attention"}
+    if slides and window not in scorer.windows_seen:
+        return "it applies its sliding window through a mask"
+    return None

@@ -1,0 +1,63 @@
+"""Training in plain PyTorch, one sequence at a time. It shares no code with the trainer."""
+
+import torch
+from torch.nn.functional import logsigmoid
+
+import prefdata
+
+SIDES = ("chosen", "rejected")
+
+
+def flat_pairs(shards, split="train"):
+    return [row for batch in prefdata.open_shards(shards).pairs(split) for row in batch.to_pylist()]
+
+
+def token_logps(model, pair, side, joint=False):
+    prompt = pair[f"{side}_prompt_ids"]
+    ids = torch.tensor(prompt + pair[f"{side}_ids"])
+    logps = model(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])[:, 0].double()
+    return logps if joint and pair["kind"].startswith("rc_") else logps[len(prompt) - 1 :]
+
+
+def reward_of(model, pair, side):
+    return model(torch.tensor([pair[f"{side}_prompt_ids"] + pair[f"{side}_ids"]])).logits[0, 0]
+
+
+def pair_loss(name, model, reference, pair, joint):
+    """The published equations, with the default settings."""
+    if name == "reward":
+        return -logsigmoid(reward_of(model, pair, "chosen") - reward_of(model, pair, "rejected"))
+    w, r = (token_logps(model, pair, side, joint) for side in SIDES)
+    if name == "simpo":
+        return -logsigmoid(2 * w.mean() - 2 * r.mean() - 1)
+    with torch.no_grad():
+        start_w, start_r = (token_logps(reference, pair, side, joint) for side in SIDES)
+    w, r = w - start_w, r - start_r
+    gap = len(pair["chosen_ids"]) - len(pair["rejected_ids"])
+    k = min(len(w), len(r))
+    return {
+        "dpo": -logsigmoid(0.1 * (w.sum() - r.sum())),
+        "rdpo": -logsigmoid(0.1 * (w.sum() - r.sum()) + 0.01 * gap),
+        "ipo": (w.mean() - r.mean() - 5) ** 2,
+        "dpo_norm": -logsigmoid(5 * (w.mean() - r.mean())),
+        "lddpo": -logsigmoid(0.1 * (w[:k].sum() - r[:k].sum() + 0.5 * (w[k:].sum() - r[k:].sum()))),
+    }[name]
+
+
+def step_loss(name, model, reference, pairs, joint=False):
+    if name == "sft":
+        return -torch.cat([token_logps(model, pair, "chosen") for pair in pairs]).mean()
+    total = sum(p["weight"] * pair_loss(name, model, reference, p, joint) for p in pairs)
+    return total / sum(pair["weight"] for pair in pairs)
+
+
+def descend(parameters, loss_of, steps, rate):
+    """Full-batch AdamW with clipping; each step's loss and gradient norm."""
+    parameters = list(parameters)
+    optimizer, history = torch.optim.AdamW(parameters, rate, weight_decay=0), []
+    for _ in range(steps):
+        optimizer.zero_grad()
+        (loss := loss_of()).backward()
+        history.append((loss.item(), torch.nn.utils.clip_grad_norm_(parameters, 1).item()))
+        optimizer.step()
+    return history

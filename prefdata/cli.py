@@ -2,16 +2,21 @@
 
 import argparse
 import functools
+import importlib
+import importlib.util
 import os
 import sys
 from collections.abc import Sequence
 
 from prefdata import __version__
-from prefdata.commands import prepare
 from prefdata.terminal import run_command
 from prefdata.threads import ONE_THREAD
 
-COMMANDS = {"prepare": prepare}
+COMMANDS = {
+    name: importlib.import_module(f"prefdata.commands.{name}")
+    for name in ("inspect", "prepare", "show", "verify", "export", "evalset", "judge", "report")
+    if importlib.util.find_spec(f"prefdata.commands.{name}")
+}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -23,8 +28,9 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in COMMANDS.items():
         # A prefix that names a flag today could name two tomorrow.
-        about = {"help": module.__doc__, "description": module.__doc__}
-        module.add_arguments(commands.add_parser(name, allow_abbrev=False, **about))
+        about = module.__doc__
+        command = commands.add_parser(name, allow_abbrev=False, help=about, description=about)
+        module.add_arguments(command)
     return parser
 
 

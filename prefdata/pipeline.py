@@ -175,7 +175,7 @@ class Pairs(_Pipeline):
         )
 
     def exclude_prompts(self, *inputs: Any) -> "Pairs":
-        """Drop pairs whose first user turn is a prompt of these evaluation sets, which it reads now."""
+        """Drop pairs whose first user turn is in these evaluation sets, which it reads now."""
         return self._plain(
             Step(
                 "exclude_prompts", splitting.exclude_prompts, {"hashes": read_prompt_hashes(inputs)}
@@ -198,7 +198,7 @@ class Pairs(_Pipeline):
         return train, held_out
 
     def balance(self, *, seed: int = 0) -> "Pairs":
-        """Drop pairs until, in each bin of word gap, the chosen side is longer as often as shorter."""
+        """Drop pairs until the chosen side is longer as often as shorter, in each bin of gap."""
         census = Census(balancing.count_cells, balancing.share_quotas)
         return self._plain(Step("balance", balancing.balance, {"seed": seed}, census))
 
@@ -212,7 +212,7 @@ class Pairs(_Pipeline):
         wording: str = instructions.WORDING,
         seed: int = 0,
     ) -> "Pairs":
-        """Add Rc-BT's two pairs to each pair. `weight` is the paper's λ, for `rc_rejected` pairs."""
+        """Add Rc-BT's two pairs to each pair. `weight`, the paper's λ, is `rc_rejected`'s."""
         shares = {"chosen_share": chosen_share, "rejected_share": rejected_share}
         options = {"draw": draw, "weight": weight, **shares, "wording": wording, "seed": seed}
         census = Census(augment_rcbt.word_histogram, augment_rcbt.share_histogram)
@@ -302,7 +302,7 @@ class TokenizedPairs(_Pipeline):
         return TokenizedPairs(self._then("poet", cutting.poet, eos=eos, keep=keep), self._limit)
 
     def pack(self, length: int | None = None, *, seed: int = 0) -> "PackedPairs":
-        """Fill packs of at most `length` tokens: by default 4,096, or twice `max_length` if more."""
+        """Fill packs of at most `length` tokens: by default max(4096, 2 * `max_length`)."""
         max_length = self._limit.options["max_length"]
         length = max(4096, 2 * max_length) if length is None else length
         require(length >= 2, f"The pack length must be at least 2 tokens, not {length}.")
@@ -326,9 +326,9 @@ class PackedPairs(_Pipeline):
         scratch: StrPath | None = None,
         progress: Progress | None = None,
     ) -> Shards:
-        """Write the shards to a folder or an `s3://` prefix, resuming an interrupted run of this job.
+        """Write the shards to a folder or an `s3://` prefix. An interrupted job is resumed.
 
-        `workers=None` uses every core. `progress` is called with a phase, tasks done and all tasks.
+        `workers=None` uses every core. `progress` gets a phase, its tasks done and its total.
         """
         resources = Resources(
             workers, executor, Location.of(scratch) if scratch else None, progress

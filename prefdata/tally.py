@@ -59,7 +59,7 @@ class Tally:
                     n: table[c].take(rows) for n, c in sources.items() if c in table.schema.names
                 }
                 if details:
-                    known["detail"] = [details[row] for row in rows]
+                    known["detail"] = [details[row] for row in rows.tolist()]
                 self.record(reason, len(rows), known)
         return table if keep.all() else table.filter(keep)
 

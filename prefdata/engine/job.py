@@ -142,7 +142,7 @@ class Job:
         for role, column in self.options.columns:
             require(
                 not column or any(role in survey.mapped_roles for survey in surveys),
-                f"{self._files[0].name} has no column {column!r}. Correct --column {role}={column}.",
+                f"{self._files[0].name} has no column {column!r}. Correct --column {role}=NAME.",
             )
         return pieces, sum(piece["bytes"] for r in receipts for piece in r["pieces"]), notes
 
@@ -181,7 +181,7 @@ class Job:
             self._progress(title, done, len(names))
         require(
             folder.files().keys() >= set(names),
-            f"Workers wrote to {self.folder}, but it is not here. Use storage that all nodes share.",
+            f"The workers' files are not in {self.folder}. Use storage that all nodes share.",
         )
         return [(folder / name).read_json() for name in names]
 
@@ -194,9 +194,8 @@ def _leave_receipt(task: Callable[..., Receipt], item: tuple[Location, tuple[Any
 
 def _bucket_count(size: int, task_bytes: int) -> int:
     count = math.ceil(size / task_bytes)
-    return (
-        count + count % 2 if count > 1 else 1
-    )  # An even number leaves fewer workers idle at the end.
+    # An even number leaves fewer workers idle at the end.
+    return count + count % 2 if count > 1 else 1
 
 
 def _stages(steps: Sequence[Step]) -> list[list[Step]]:

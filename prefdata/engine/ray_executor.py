@@ -35,10 +35,12 @@ class RayExecutor:
         stored_task = self._ray.put(task)  # It may hold a tokenizer: send that once to each node.
         for item in items:
             if len(self._running) >= self._window:
-                yield self._finish_oldest()
+                self._finish_oldest()
+                yield
             self._running.append(self._remote.remote(stored_task, item))
         while self._running:
-            yield self._finish_oldest()
+            self._finish_oldest()
+            yield
 
     def close(self) -> None:
         while self._running:

@@ -76,7 +76,7 @@ def _as_json(value: Any) -> Any:
             "fastokens": value.use_fastokens,
         }
     if isinstance(value, pl.Expr):
-        # What a Python function will do cannot be hashed, so such a job never counts as done before.
+        # What a Python function will do cannot be hashed, so such a job is always new.
         content = uuid.uuid4().bytes if "python_udf" in str(value) else value.meta.serialize()
         return {"expression": str(value), "sha256": hashlib.sha256(content).hexdigest()}
     if isinstance(value, np.ndarray):

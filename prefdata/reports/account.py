@@ -6,7 +6,12 @@ from typing import Any
 from prefdata.shards.manifest import Manifest
 from prefdata.terminal import printable
 
-_SET_ASIDE = {"eval": "held out", "sft": "kept for fine-tuning", "train": "left for training"}
+_SET_ASIDE = {
+    "part_of_another_rows_pair": "in a pair with another row",
+    "eval": "held out",
+    "sft": "kept for fine-tuning",
+    "train": "left for training",
+}
 _OTHER_SPLITS = {"eval": "Held-out pairs", "sft": "Fine-tuning examples"}
 _INPUTS_SHOWN = 5
 
@@ -39,7 +44,8 @@ def _inputs(manifest: Manifest) -> Iterator[str]:
     inputs = manifest["inputs"]
     for file in inputs[:_INPUTS_SHOWN]:
         renamed = [f"{role} from {name}" for role, name in file["columns"].items() if role != name]
-        yield f"{file['name']}: {', '.join([file['format'], 'layout ' + str(file['layout']), *renamed])}"
+        facts = [file["format"], f"layout {file['layout']}", *renamed]
+        yield f"{file['name']}: {', '.join(facts)}"
     if len(inputs) > _INPUTS_SHOWN:
         yield f"and {len(inputs) - _INPUTS_SHOWN:,} more files"
 

@@ -112,7 +112,7 @@ def _unused_prompt_warning(name: str, binding: Binding, sample: list[Row]) -> st
             pairs = ((row.record[column], row.record[row.paths["prompt"][0]]) for row in sample)
             if any(_is_prose(text) and text not in str(prompt) for text, prompt in pairs):
                 return (
-                    f"{name}: the prompt is {sample[0].name('prompt')}, and `{column}` is not part of "
-                    f"it. To add that after the prompt, pass --column input={column}"
+                    f"{name}: the prompt is {sample[0].name('prompt')}, and `{column}` is not "
+                    f"part of it. To add that after the prompt, pass --column input={column}"
                 )
     return None

@@ -153,7 +153,7 @@ class WatchedTemplate:
             self._refuse(text)
 
     @staticmethod
-    def _wrap(name: str, function: Callable[..., Any], look: Callable[..., None]) -> Any:
+    def _wrap(name: str, function: Any, look: Callable[..., None]) -> Any:
         passed = getattr(function, "jinja_pass_arg", None)  # Jinja's own first argument, if any.
 
         def watched(*args: Any, **kwargs: Any) -> Any:
@@ -180,7 +180,7 @@ class _AddWatches(NodeTransformer):
     """Route the operations that Jinja compiles to plain Python through the watch."""
 
     @staticmethod
-    def _through(name: str, node: nodes.Expr, *args: nodes.Expr) -> nodes.Filter:
+    def _through(name: str, node: nodes.Node, *args: nodes.Node) -> nodes.Filter:
         return nodes.Filter(node, name, list(args), [], None, None, lineno=node.lineno)
 
     def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:

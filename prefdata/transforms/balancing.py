@@ -48,4 +48,4 @@ def share_quotas(counts_by_part: list[list[int]]) -> list[dict[str, Any]]:
 
 def _cells(table: pa.Table) -> Ints:
     chosen, rejected = word_counts(table)
-    return 2 * gap_bins(chosen - rejected) + (chosen > rejected)
+    return np.asarray(2 * gap_bins(chosen - rejected) + (chosen > rejected))

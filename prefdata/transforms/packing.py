@@ -54,7 +54,7 @@ def pack(table: pa.Table, tally: Tally, *, length: int = 4096, seed: int = 0) ->
 
 
 def _grow_forest(table: pa.Table, groups: Ints) -> _Forest:
-    """Sequences are shared where they are the same window on the tokens, as `tokenize` makes them."""
+    """Sequences are shared where `tokenize` made them the same window on its tokens."""
     prompts, responses = (
         Spans.of(table[f"chosen_{part}"]).followed_by(Spans.of(table[f"rejected_{part}"]))
         for part in ("prompt_ids", "ids")

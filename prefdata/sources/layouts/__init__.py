@@ -107,7 +107,7 @@ def _missing_roles(
     layouts: list[Layout], columns: tuple[str, ...], options: ReadOptions
 ) -> list[str]:
     """What the nearest layout lacks."""
-    lacks = []
+    lacks: list[tuple[int, int, list[str]]] = []
     for layout in layouts:
         paths = _match_roles(layout, columns, options)
         for needed in layout.needs:

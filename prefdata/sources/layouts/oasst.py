@@ -10,8 +10,6 @@ from prefdata.sources.layouts.ranked import pick_pairs
 from prefdata.sources.options import MAX_NESTING, BadRow
 from prefdata.sources.values import decoded, label_of, number_of, text_of
 
-# Rank 0 against rank 1, as in the Rc-BT paper.
-_DEFAULT_PAIRING = "top-two"
 _MESSAGE_ROLES = ("message_id", "parent_id", "text", "role", "rank", "deleted")
 
 
@@ -31,6 +29,13 @@ def _is_deleted(node: Record) -> bool:
 def _score(node: Record) -> float | None:
     rank = number_of(node.get("rank"), "`rank`")
     return None if rank is None or _is_deleted(node) else -rank
+
+
+def _pick(scores: list[float | None], pairing: str | None) -> list[tuple[int, int]]:
+    """By default rank 0 against rank 1, as in the Rc-BT paper: rank 2 stands in for neither."""
+    if pairing in ("best-worst", "all"):
+        return pick_pairs(scores, pairing)
+    return pick_pairs([score if score in (0, -1) else None for score in scores], "top-two")
 
 
 def _join_messages(rows: Sequence[Row]) -> list[Outcome]:
@@ -72,9 +77,7 @@ def _join_messages(rows: Sequence[Row]) -> list[Outcome]:
                 raise NoPair("later_turn")
             if not path or messages[path[-1]].role != "user":
                 continue
-            picks = pick_pairs(
-                [nodes[i]["score"] for i in siblings], options.pairing or _DEFAULT_PAIRING
-            )
+            picks = _pick([nodes[i]["score"] for i in siblings], options.pairing)
         except (BadRow, NoPair) as error:
             for index in siblings:
                 outcomes[index] = error
@@ -97,7 +100,7 @@ def _tree_pairs(row: Row) -> list[Pair]:
         prompt = (*history, _message(node))
         try:
             scores = [_score(reply) for reply in replies] if prompt[-1].role == "user" else []
-            for a, b in pick_pairs(scores, row.options.pairing or _DEFAULT_PAIRING):
+            for a, b in _pick(scores, row.options.pairing):
                 yield Pair(prompt, _message(replies[a]), _message(replies[b]))
         except NoPair:
             pass

@@ -57,8 +57,9 @@ def _read_label(row: Row) -> bool:
     if label in given[2:] or _TIES.fullmatch(label):
         raise NoPair("tie")
     raise (Ambiguous if re.fullmatch(r"[\d.,-]+|true|false", label) else BadRow)(
-        f"{row.name('winner')} holds {label[:40]!r}, which names neither {row.name('response_a')} nor "
-        f"{row.name('response_b')}. Say what the values mean with --winner-values FIRST,SECOND[,TIE]"
+        f"{row.name('winner')} holds {label[:40]!r}, which names neither "
+        f"{row.name('response_a')} nor {row.name('response_b')}. "
+        "Say what the values mean with --winner-values FIRST,SECOND[,TIE]"
     )
 
 

@@ -79,11 +79,13 @@ class Location:
         return json.loads(self.read_bytes())
 
     def sha256(self) -> str:
-        digest = hashlib.sha256()
+        return self.hash(hashlib.sha256())
+
+    def hash(self, hasher: Any) -> str:
         with self.open() as file:
             while block := file.read_buffer(_BLOCK_BYTES):
-                digest.update(block)
-        return digest.hexdigest()
+                hasher.update(block)
+        return str(hasher.hexdigest())
 
     @contextlib.contextmanager
     def create(self, *, durable: bool = False) -> Iterator[Any]:

@@ -8,12 +8,11 @@ import pyarrow as pa
 
 from prefdata.errors import PrefdataError, import_extra, require_choice
 from prefdata.schema import WORDS, Messages, mask_of, strings, with_column
-from prefdata.spans import Ints, numbers, one_array
+from prefdata.spans import Ints, Mask, numbers, offsets_of, one_array
 
 _HAN_OR_KANA = r"\p{Han}\p{Hiragana}\p{Katakana}"
 _WORD = rf"[{_HAN_OR_KANA}]|[^\s{_HAN_OR_KANA}]+"
 _BEYOND_ASCII_RULES = rf"[{_HAN_OR_KANA}[\s--[:ascii:]]]"
-_ROWS_IN_CACHE = 256
 
 
 def count_words(texts: pa.Array | pa.ChunkedArray, counter: str = "whitespace") -> Ints:
@@ -38,27 +37,38 @@ def word_counts(table: pa.Table) -> tuple[Ints, Ints]:
 
 
 def _count_by_white_space(texts: pa.LargeStringArray) -> Ints:
-    # Counting bytes is ten times as fast as the regular expression, which few rows need.
-    counts, beyond_ascii = np.zeros(len(texts), np.int32), np.zeros(len(texts), bool)
+    # Counting bits is twenty times as fast as the regular expression, which few rows need.
     _, offset_buffer, data_buffer = texts.buffers()
     offsets = np.frombuffer(offset_buffer or bytes(8), np.int64)[texts.offset :][: len(texts) + 1]
-    data = np.frombuffer(data_buffer or b"", np.uint8)
-    filled = np.flatnonzero(np.diff(offsets))
-    for start in range(0, len(filled), _ROWS_IN_CACHE):
-        rows = filled[start : start + _ROWS_IN_CACHE]
-        block = data[offsets[rows[0]] : offsets[rows[-1] + 1]]
-        firsts = offsets[rows] - offsets[rows[0]]
-        in_word = (block != 32) & (block - np.uint8(9) > 4)
-        begins = np.empty_like(in_word)
-        np.greater(in_word[1:], in_word[:-1], out=begins[1:])
-        begins[firsts] = in_word[firsts]
-        counts[rows] = np.add.reduceat(begins.view(np.uint8), firsts, dtype=np.int32)
-        beyond_ascii[rows] = np.maximum.reduceat(block, firsts) > 127
-    rows = np.flatnonzero(beyond_ascii)
+    data = np.frombuffer(data_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
+    offsets = offsets - offsets[0]
+    in_word = _bits((data != 32) & (data - np.uint8(9) > 4))
+    after_word = in_word << 1
+    after_word[1:] |= in_word[:-1] >> 63
+    # A text's first word may seem to continue the previous text's last.
+    firsts = offsets[:-1]
+    continues = ((in_word & after_word)[firsts >> 6] >> (firsts & 63).astype(np.uint64)) & 1
+    counts = _count_bits(in_word & ~after_word, offsets) + (continues > 0) * (np.diff(offsets) > 0)
+    counts = counts.astype(np.int32)
+
+    rows = np.flatnonzero(_count_bits(_bits(data > 127), offsets))
     candidates = strings(texts.take(rows))
     special = mask_of(candidates.str.contains(_BEYOND_ASCII_RULES))
     counts[rows[special]] = candidates.filter(special).str.count_matches(_WORD).to_numpy()
     return counts
+
+
+def _bits(mask: Mask) -> Ints:
+    packed = np.zeros(8 * (len(mask) // 64 + 1), np.uint8)
+    packed[: (len(mask) + 7) // 8] = np.packbits(mask, bitorder="little")
+    return packed.view("<u8")
+
+
+def _count_bits(bits: Ints, offsets: Ints) -> Ints:
+    """How many bits are set between each offset and the next."""
+    below = (np.uint64(1) << (offsets & 63).astype(np.uint64)) - np.uint64(1)
+    whole = offsets_of(np.bitwise_count(bits))[offsets >> 6]
+    return np.diff(whole + np.bitwise_count(bits[offsets >> 6] & below))
 
 
 def _count_by_nltk(texts: pa.LargeStringArray) -> Ints:

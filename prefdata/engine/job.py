@@ -5,6 +5,7 @@ A task whose receipt is in the job's folder is not run again, which is all that 
 """
 
 import functools
+import gc
 import logging
 import math
 import os
@@ -16,6 +17,7 @@ from importlib import metadata
 from typing import Any
 
 import msgspec
+from xxhash import xxh3_128
 
 from prefdata import __version__
 from prefdata.engine.exchange import Exchange
@@ -27,7 +29,7 @@ from prefdata.errors import require
 from prefdata.shards.manifest import digest
 from prefdata.sources.inputs import InMemory, Input
 from prefdata.sources.options import ReadOptions
-from prefdata.sources.reading import Piece
+from prefdata.sources.rows import Piece
 from prefdata.sources.survey import Survey
 from prefdata.storage import Location
 from prefdata.tally import add_up
@@ -70,7 +72,9 @@ class Job:
         ]
         with ThreadPoolExecutor() as threads:
             self._states = list(threads.map(file_state, self._files))
-            self._hashes = list(threads.map(lambda file: file.location.sha256(), self._files))
+            self._hashes = list(
+                threads.map(lambda file: file.location.hash(xxh3_128()), self._files)
+            )
 
         self.versions = {"prefdata": __version__} | {
             name: metadata.version(name) for name in _LIBRARIES
@@ -123,7 +127,14 @@ class Job:
         ):
             rows = 0
             for number, piece in enumerate(receipt["pieces"]):
-                where = Piece(file.name, survey.habits, survey.needs_whole_file, len(pieces), rows)
+                where = Piece(
+                    file.name,
+                    survey.habits,
+                    survey.needs_whole_file,
+                    survey.may_be_columnar,
+                    len(pieces),
+                    rows,
+                )
                 pieces.append((where, folders[index] / f"{number}.arrow"))
                 rows += piece["rows"]
             notes.update(receipt["notes"])
@@ -131,7 +142,7 @@ class Job:
                 {
                     "name": file.name,
                     "bytes": self._states[index][0],
-                    "sha256": self._hashes[index],
+                    "xxh128": self._hashes[index],
                     "format": receipt["format"],
                     "layout": survey.layout,
                     "columns": dict(survey.columns),
@@ -188,8 +199,16 @@ class Job:
 
 def _leave_receipt(task: Callable[..., Receipt], item: tuple[Location, tuple[Any, ...]]) -> None:
     receipt, arguments = item
-    if not receipt.is_file():
+    if receipt.is_file():
+        return
+    # A task makes many small objects and no cycles, so collecting only costs time: about a fifth.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
         receipt.write_json(task(*arguments))
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _bucket_count(size: int, task_bytes: int) -> int:

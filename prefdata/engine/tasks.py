@@ -15,7 +15,8 @@ from prefdata.errors import require
 from prefdata.shards.format import DROPPED
 from prefdata.sources.inputs import InputFile
 from prefdata.sources.options import ReadOptions
-from prefdata.sources.reading import Piece, read_piece
+from prefdata.sources.reading import read_piece
+from prefdata.sources.rows import Piece
 from prefdata.sources.scan import open_rows
 from prefdata.sources.survey import survey
 from prefdata.storage import Location

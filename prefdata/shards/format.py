@@ -43,17 +43,24 @@ PAIR = pa.struct(
     ]
 )
 
+
+def _list_of(kind: pa.DataType) -> pa.ListType:
+    return pa.list_(pa.field("element", kind, nullable=False))
+
+
 # A group is a forest of non-empty segments in preorder. Indices count from the group's start.
 GROUP_SCHEMA = pa.schema(
     [
-        ("tokens", pa.list_(pa.int32())),
-        ("segment_lengths", pa.list_(pa.int32())),
-        ("segment_parents", pa.list_(pa.int32())),  # -1 for a root
-        ("pairs", pa.list_(PAIR)),
+        ("tokens", _list_of(pa.int32())),
+        ("segment_lengths", _list_of(pa.int32())),
+        ("segment_parents", _list_of(pa.int32())),  # -1 for a root
+        ("pairs", _list_of(PAIR)),
     ]
 )
 
 # A pack has one entry in each column for each of its groups.
-PACK_SCHEMA = pa.schema([(field.name, pa.list_(field.type)) for field in GROUP_SCHEMA])
+PACK_SCHEMA = pa.schema(
+    [pa.field(field.name, _list_of(field.type), nullable=False) for field in GROUP_SCHEMA]
+)
 
 TOKEN_COLUMNS = ("chosen_prompt_ids", "chosen_ids", "rejected_prompt_ids", "rejected_ids")

@@ -58,7 +58,7 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     for field in schema:
         if field.name not in table.column_names:
             columns.append(pa.nulls(len(table), field.type))
-        elif field.type == pa.string() and not _is_text(table[field.name].type):
+        elif field.type == pa.string() and not is_text(table[field.name].type):
             columns.append(_as_text(table[field.name].to_pylist()))
         else:
             columns.append(one_array(table[field.name]).cast(field.type, safe=False))
@@ -72,7 +72,7 @@ def check_column_count(count: int) -> None:
 
 
 def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
-    if _is_text(first) and _is_text(second):
+    if is_text(first) and is_text(second):
         return pa.string()
     try:
         schemas = [pa.schema({"column": kind}) for kind in (first, second)]
@@ -82,7 +82,7 @@ def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
     return common if _is_storable(common) else pa.string()
 
 
-def _is_text(kind: pa.DataType) -> bool:
+def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 

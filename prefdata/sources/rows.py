@@ -1,12 +1,14 @@
 """Rows as Python records, from either kind of batch that a scan makes."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from prefdata.errors import PrefdataError
 from prefdata.sources.json_text import parse_row, split_joined
+from prefdata.sources.layouts.base import FileHabits
 from prefdata.sources.options import MAX_ROW_BYTES, TOO_LARGE, Ambiguous, BadRow
 from prefdata.sources.values import WrittenNumber, map_scalars, without_nulls
 
@@ -29,6 +31,24 @@ class SourceRow:
         return dict(
             parse_row(self.raw, exact=True) if self.raw else map_scalars(self.record, written)
         )
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Consecutive rows of one file."""
+
+    name: str
+    habits: FileHabits = FileHabits()  # noqa: RUF009
+    is_whole_file: bool = False
+    may_be_columnar: bool = False
+    number: int = 0  # Among the pieces of all files.
+    rows_before: int = 0  # In its file.
+
+    def place(self, row: SourceRow) -> str:
+        number = self.rows_before + row.index + 1
+        if row.line is None:
+            return f"{self.name}, row {number}"
+        return f"{self.name}, line {row.line}" + (f", row {number}" if number > row.line else "")
 
 
 def source_rows(batch: pa.RecordBatch, first_index: int = 0) -> Iterator[SourceRow]:

@@ -2,12 +2,12 @@
 
 import os
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
 from prefdata.errors import PrefdataError, require
+from prefdata.sources import columnar
 from prefdata.sources.layouts import LAYOUTS, Binding, bind, find_column, plain_name
 from prefdata.sources.layouts.base import FileHabits, Row
 from prefdata.sources.layouts.prompts import PROMPT_NAMES
@@ -24,6 +24,7 @@ class Survey:
     columns: tuple[tuple[str, str], ...] = ()
     habits: FileHabits = FileHabits()  # noqa: RUF009
     mapped_roles: tuple[str, ...] = ()  # The user's mappings that name a column of this file.
+    may_be_columnar: bool = False
     warning: str | None = None
 
     @property
@@ -34,7 +35,7 @@ class Survey:
 def survey(name: str, kind: str, batch: pa.RecordBatch, options: ReadOptions) -> Survey:
     repeated = {column for column in batch.schema.names if batch.schema.names.count(column) > 1}
     require(not repeated, f"{name} has the column {min(repeated, default='')!r} twice. Rename one.")
-    rows = [row for row in islice(source_rows(batch), _SAMPLE_ROWS)]  # noqa: C416
+    rows = source_rows(batch.slice(0, _SAMPLE_ROWS))
     records = [(row.line, row.record) for row in rows if isinstance(row.record, dict)]
     bound: list[tuple[dict[str, Any], Binding]] = []
     problems = []
@@ -63,6 +64,9 @@ def survey(name: str, kind: str, batch: pa.RecordBatch, options: ReadOptions) ->
         ),
         habits=habits,
         mapped_roles=tuple(role for role, column in options.columns if find_column(column, first)),
+        may_be_columnar=columnar.fits(binding)
+        and not habits.saved_as_text
+        and not is_transcript(sample[0].get("chosen")),
         warning=_unused_prompt_warning(name, binding, sample),
     )
 

@@ -54,7 +54,7 @@ class Encoder:
         return spans
 
     def reference_ids(self, text: str) -> list[int]:
-        return list(self._reference.encode(text, add_special_tokens=False).ids)
+        return list(self._reference.encode_batch_fast([text], add_special_tokens=False)[0].ids)
 
     def round_trip(self, text: str) -> str:
         return str(self._reference.decode(self.reference_ids(text), skip_special_tokens=False))

@@ -17,7 +17,7 @@ PARTS = ("train", "eval", "sft")
 
 def prompt_keys(prompts: pa.Array | pa.ChunkedArray) -> list[str]:
     """Each first user turn, without regard to case, spacing or Unicode form."""
-    turns = strings(Messages(prompts).user_turn(last=False)).fill_null("")
+    turns = strings(Messages(prompts).user_turn(last=False)).fill_null("").to_list()
     return [" ".join(unicodedata.normalize("NFKC", turn).casefold().split()) for turn in turns]
 
 

@@ -1,0 +1,61 @@
+"""Make any number of distinct pairs from a small source, so that no cache or dedup can help.
+
+python -m benchmarks.corpus SOURCE COUNT OUT[.jsonl|.jsonl.gz|.json|.parquet] [--one-prompt N]
+"""
+
+import argparse
+import gzip
+import itertools
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import orjson
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import prefdata
+
+SIDES = ("prompt", "chosen", "rejected")
+
+
+def distinct_pairs(source: str, count: int, one_prompt: int = 0) -> Iterator[dict[str, Any]]:
+    """Rows in TRL's conversational layout. Each message of each row opens with its own words."""
+    rows = prefdata.read(source).clean().collect().select(SIDES).to_pylist()
+    text = " ".join(row["chosen"][0]["content"] for row in rows[:2000])
+    words = sorted({word for word in text.split() if word.isalpha() and word.isascii()})
+    choose = random.Random(0).choices
+
+    def marked(messages: list[dict[str, str]]) -> list[dict[str, str]]:
+        return [
+            m | {"content": f"{' '.join(choose(words, k=4))}. {m['content']}"} for m in messages
+        ]
+
+    for index, row in zip(range(count), itertools.cycle(rows)):
+        pair = {side: marked(row[side]) for side in SIDES}
+        yield pair | {"prompt": rows[0]["prompt"]} if index < one_prompt else pair
+
+
+def write(rows: Iterator[dict[str, Any]], path: Path) -> None:
+    if path.suffix == ".parquet":  # One row group, the hardest case for a streaming reader.
+        chunks = iter(lambda: list(itertools.islice(rows, 10_000)), [])
+        table = pa.concat_tables(pa.Table.from_pylist(chunk) for chunk in chunks)
+        pq.write_table(table, path, row_group_size=len(table), compression="zstd")
+        return
+    with gzip.open(path, "wb", 1) if path.suffix == ".gz" else path.open("wb") as file:
+        is_array = path.suffix == ".json"  # All on one line, as `json.dump` writes it.
+        for index, row in enumerate(rows):
+            lead = (b"," if index else b"[") if is_array else b""
+            file.write(lead + orjson.dumps(row) + (b"" if is_array else b"\n"))
+        file.write(b"]" if is_array else b"")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source")
+    parser.add_argument("count", type=int)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--one-prompt", type=int, default=0, help="rows that share one prompt")
+    arguments = parser.parse_args()
+    write(distinct_pairs(arguments.source, arguments.count, arguments.one_prompt), arguments.out)

@@ -1,0 +1,145 @@
+"""Read the commonest layouts as whole columns, several times as fast as row by row.
+
+Each function returns None at the first irregularity. The batch is then read by rows, which gives
+the same pairs and can name the row at fault.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from prefdata.schema import MESSAGES, TIED, Messages
+from prefdata.sources.layouts import Binding, chosen_rejected
+from prefdata.sources.layouts.base import Path
+from prefdata.sources.riders import column_of, is_text
+from prefdata.sources.rows import source_rows
+from prefdata.spans import nest, numbers, one_array
+
+_ROWS_FOR_TYPES = 8
+_ROLES = {"prompt", "chosen", "rejected", "chosen_score", "rejected_score"}
+
+
+def parse_columns(batch: pa.RecordBatch) -> pa.RecordBatch | None:
+    """Parse a batch of JSON texts, if all have the columns and types of the first few."""
+    records: list[Any] = [row.record for row in source_rows(batch.slice(0, _ROWS_FOR_TYPES))]
+    if not all(
+        isinstance(record, dict) and record.keys() == records[0].keys() for record in records
+    ):
+        return None
+    schema = pa.schema({name: column_of([r[name] for r in records]).type for name in records[0]})
+    texts = batch["__json"]
+    offsets = np.frombuffer(texts.buffers()[1], np.int32)[texts.offset :]
+    data = texts.buffers()[2][offsets[0] : offsets[len(texts)]]
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(data),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            pyarrow.json.ParseOptions(
+                schema, newlines_in_values=True, unexpected_field_behavior="error"
+            ),
+        )
+        table.validate(full=True)
+    except pa.ArrowException:
+        return None
+    is_whole = len(table) == len(batch) and batch["__problem"].null_count == len(batch)
+    return table.combine_chunks().to_batches()[0] if is_whole else None
+
+
+def fits(binding: Binding) -> bool:
+    paths = binding.paths
+    is_flat = all(len(paths.get(role, ())) <= 1 for role in ("prompt", "chosen", "rejected"))
+    return binding.layout is chosen_rejected.LAYOUT and paths.keys() <= _ROLES and is_flat
+
+
+def pair_columns(batch: pa.RecordBatch, binding: Binding) -> dict[str, pa.Array] | None:
+    """`prompt`, `chosen`, `rejected` and the tie flags, one for each row."""
+    paths = binding.paths
+    chosen, rejected = (
+        _messages(batch[paths[side][0]], "assistant") for side in ("chosen", "rejected")
+    )
+    given = batch[paths["prompt"][0]] if "prompt" in paths else None
+    prompt = None if given is None else _messages(given, "user")
+    tied = _ties(batch, paths.get("chosen_score"), paths.get("rejected_score"))
+    if chosen is None or rejected is None or tied is None or (prompt is None) != (given is None):
+        return None
+    histories, replies = zip(*map(_split_last, (chosen, rejected)), strict=True)
+    if not (
+        histories[0].equals(histories[1]) and all(_all_are(reply, "assistant") for reply in replies)
+    ):
+        return None
+    history = Messages(histories[0])
+    if not history.sizes.any():
+        is_regular = prompt is not None and _all_are(_split_last(prompt)[1], "user")
+    else:  # Whole conversations hold the prompt, and a question beside them only names it.
+        names_it = given is None or is_text(given.type)
+        is_regular = names_it and history.sizes.all() and _opens_with_user(history)
+        prompt = histories[0]
+    columns = {"prompt": prompt, "chosen": replies[0], "rejected": replies[1], TIED: tied}
+    return columns if is_regular else None
+
+
+def _messages(column: pa.Array, role: str) -> pa.Array | None:
+    """Non-empty lists of plain messages; plain text becomes one message with this role."""
+    kind = column.type
+    if column.null_count:
+        return None
+    if is_text(kind):
+        if pc.any(pc.match_substring_regex(column, r"^[\s\pZ\pC]*Human:")).as_py():
+            return None
+        fields = [pa.repeat(role, len(column)), column.cast(pa.string())]
+        return nest(
+            pa.StructArray.from_arrays(fields, ["role", "content"]), np.ones(len(column), int)
+        )
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
+    if not (is_list and pa.types.is_struct(kind.value_type)):
+        return None
+    if sorted(kind.value_type.names) != ["content", "role"]:
+        return None
+    messages = Messages(column)
+    fields = [messages.flat.field("role"), messages.contents]
+    if messages.flat.null_count or not all(is_text(f.type) and not f.null_count for f in fields):
+        return None
+    if not (messages.sizes.all() and messages.has_role("system", "user", "assistant").all()):
+        return None
+    flat = pa.StructArray.from_arrays([f.cast(pa.string()) for f in fields], ["role", "content"])
+    return nest(flat, messages.sizes).cast(MESSAGES)
+
+
+def _split_last(conversations: pa.Array) -> tuple[pa.Array, pa.Array]:
+    messages = Messages(conversations)
+    if (messages.sizes == 1).all():
+        return nest(messages.flat[:0], messages.sizes - 1), conversations
+    is_last = np.zeros(len(messages.flat), bool)
+    is_last[messages.offsets[1:] - 1] = True
+    earlier = nest(messages.flat.filter(~is_last), messages.sizes - 1)
+    return earlier, nest(messages.flat.filter(is_last), np.ones_like(messages.sizes))
+
+
+def _all_are(conversations: pa.Array, role: str) -> bool:
+    return bool(Messages(conversations).has_role(role).all())
+
+
+def _opens_with_user(history: Messages) -> bool:
+    is_user, starts = history.has_role("user"), history.offsets[:-1]
+    return bool((is_user[starts] | is_user[starts + (history.sizes > 1)]).all())
+
+
+def _ties(batch: pa.RecordBatch, *paths: Path | None) -> pa.Array | None:
+    scores = []
+    for path in paths:
+        column = batch[path[0]] if path else pa.nulls(len(batch))
+        for key in path[1:] if path else ():
+            if not (pa.types.is_struct(column.type) or pa.types.is_null(column.type)):
+                return None
+            has_key = key in getattr(column.type, "names", ())
+            column = pc.struct_field(column, [key]) if has_key else pa.nulls(len(batch))
+        if not any(
+            test(column.type)
+            for test in (pa.types.is_floating, pa.types.is_integer, pa.types.is_null)
+        ):
+            return None
+        scores.append(numbers(one_array(column).cast(pa.float64(), safe=False)))
+    return pa.array(scores[0] == scores[1])

@@ -1,0 +1,42 @@
+"""One self-contained HTML page. A template extends `page.jinja`, and sits beside this file."""
+
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from prefdata import __version__
+from prefdata.errors import require
+from prefdata.storage import Location
+from prefdata.terminal import printable
+
+
+def render_page(template: str, **context: Any) -> str:
+    """Every value is escaped, except the `Markup` that `charts` returns."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("prefdata.reports", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["thousands"] = "{:,}".format
+    environment.filters["percent"] = "{:.1%}".format
+    return environment.get_template(template).render(version=__version__, **context) + "\n"
+
+
+def page_file(path: str, *, overwrite: bool) -> Location:
+    """Where to write a page. Ask before the work, so that a refusal costs nothing."""
+    file = Location.of(path)
+    require(not file.is_folder(), f"{path} is a folder. Give --html a file's name.")
+    require(
+        overwrite or not file.is_file(),
+        f"{path} exists. Pass --overwrite to replace it, or give --html another name.",
+    )
+    return file
+
+
+def _as_text(value: object) -> object:
+    # Escaping leaves direction overrides alone, and those could reorder the page's own words.
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value

@@ -66,34 +66,20 @@ def run(settings: FitSettings, objective: str | Objective) -> dict[str, Any]:
             _log.info("%s is finished already.", folder.path)
             return _result(folder, ranks)
 
-        tokens = settings.micro_batch_tokens or (
-            shards.manifest["pack_length"]
-            if ranks.device.type == "cuda"
-            else _CPU_MICRO_BATCH_TOKENS
-        )
+        on_gpu = ranks.device.type == "cuda"
+        default = shards.manifest["pack_length"] if on_gpu else _CPU_MICRO_BATCH_TOKENS
+        tokens = settings.micro_batch_tokens or default
         scorer = _scorer(settings, model, method, plans, tokens, ranks)
         engine = Engine(scorer, config, ranks, settings.weight_decay)
         stack.callback(engine.close)
-        passes = Passes(
-            engine, method, tokens if scorer.is_packed else 1
-        )  # Flat: one group a pass.
+        # Flat sequences are padded, so they run a group at a time.
+        passes = Passes(engine, method, tokens if scorer.is_packed else 1)
 
-        data = []
-        for plan in plans:
-            reference = None
-            if method.objective.needs_reference:
-                cache = Path(settings.reference_cache or folder.path / "reference")
-                reference = Reference(cache, plan, inputs | {"joint": method.joint})
-                reference.fill(passes)
-            data.append(Data(plan, reference))
-
+        cache = Path(settings.reference_cache or folder.path / "reference")
+        data, *held_out = [_with_reference(plan, passes, cache, inputs) for plan in plans]
         done = checkpoint.restore(engine, folder)
-        record: Any = lambda row: None  # noqa: E731
-        if ranks.is_first:
-            if done:
-                _log.info("Resuming after step %d.", done)
-            record = stack.enter_context(recorder(settings, folder, identity, done))
-        train(settings, passes, data[0], data[1] if data[1:] else None, folder, done, record)
+        with recorder(settings, folder, identity, done, ranks.is_first) as record:
+            train(settings, passes, data, held_out[0] if held_out else None, folder, done, record)
 
         if ranks.is_first:
             trained = export.rebuild(settings, kind, precision, fingerprint, engine.weights())
@@ -129,7 +115,7 @@ def _scorer(
     if settings.lora_rank:
         models.add_lora(model, method.objective.head, settings)
     capacity = max(tokens, *(plan.split.largest_group for plan in plans))
-    scorer = Scorer(model, method.objective.head, capacity).to(ranks.device)
+    scorer = Scorer(model.to(ranks.device), method.objective.head, capacity)
     layout = choose_layout(scorer, longest)
     for slowest in reversed(get_args(Layout)):  # ZeRO-3 needs every rank to call the same modules.
         if ranks.any(layout == slowest):
@@ -138,6 +124,14 @@ def _scorer(
     if settings.gradient_checkpointing:
         models.checkpoint_layers(model)
     return scorer
+
+
+def _with_reference(plan: Plan, passes: Passes, cache: Path, inputs: dict[str, str]) -> Data:
+    if not passes.method.objective.needs_reference:
+        return Data(plan, None)
+    reference = Reference(cache, plan, inputs | {"joint": passes.method.joint})
+    reference.fill(passes)
+    return Data(plan, reference)
 
 
 def _result(folder: RunFolder, ranks: Ranks) -> dict[str, Any]:

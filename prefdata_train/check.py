@@ -23,7 +23,7 @@ _FAMILIES: dict[str, dict[str, Any]] = {
     "llama": {"num_key_value_heads": 1},
     "qwen3": {"num_key_value_heads": 1},
     "mistral": {"num_key_value_heads": 1, "sliding_window": 100},
-    "gemma2": {"num_key_value_heads": 1, "sliding_window": 100, "attn_logit_softcapping": 2.0},
+    "gemma2": {"num_key_value_heads": 1, "sliding_window": 100, "attn_logit_softcapping": 0.2},
     "gpt2": {},
     "gpt_neox": {},
 }
@@ -64,7 +64,12 @@ def check(settings: CheckSettings) -> None:
 
 def _random_model(family: str, layers: int, width: int, device: str) -> Any:
     torch.manual_seed(0)
-    sizes = {"hidden_size": width, "intermediate_size": 4 * width, "num_hidden_layers": layers}
+    sizes: dict[str, Any] = {
+        "hidden_size": width,
+        "intermediate_size": 4 * width,
+        "num_hidden_layers": layers,
+    }
+    sizes |= {"initializer_range": 0.6 * width**-0.5}  # Large enough for attention to matter.
     heads = {"num_attention_heads": width // 64, "head_dim": 64, **_FAMILIES[family]}
     tokens = {"vocab_size": _VOCABULARY, "bos_token_id": 1, "eos_token_id": 2}
     config = transformers.AutoConfig.for_model(family, **sizes, **heads, **tokens)

@@ -48,7 +48,7 @@ class Engine:
             {"params": vectors, "weight_decay": 0.0},
         ]
         # DeepSpeed's own AdamW would need a compiler.
-        self._adam = torch.optim.AdamW(groups, fused=True)
+        self._adam = torch.optim.AdamW(groups, lr=0.0, fused=True)
         self._stage = config["zero_optimization"]["stage"]
         self._norm: Tensor | None = None
         if not self._stage and not config["bf16"]["enabled"]:  # DeepSpeed reports no norm here.
@@ -63,10 +63,14 @@ class Engine:
         except (AssertionError, ValueError) as error:
             reason = " ".join(str(error).split())
             raise PrefdataError(f"DeepSpeed refuses its configuration: {reason}") from error
-        self._masters = {}
+        masters = [master for group in self._adam.param_groups for master in group["params"]]
         if not self._stage:
-            masters = itertools.chain(*(group["params"] for group in self._adam.param_groups))
             self._masters = dict(zip([*matrices, *vectors], masters, strict=True))
+        # Start AdamW's state here. ZeRO-0 in bf16 has counted a step already, and ZeRO-1 and 2
+        # give access only to state that exists once their first parameter group has stepped.
+        for master in masters if self._stage < 3 else ():
+            moments = {part: torch.zeros_like(master) for part in MOMENTS}
+            self._adam.state[master] = {"step": master.new_zeros(()), **moments}
 
     def _clip(self, limit: float) -> None:
         self._norm = torch.nn.utils.clip_grad_norm_(self.trainable.values(), limit)
@@ -106,7 +110,7 @@ class Engine:
         """Take every weight and moment from `stored(name, part)`, as after `steps` updates."""
         for name in self.trainable:
             self._write(name, "weight", stored(name, "weight"))
-        # A step that moves nothing makes AdamW's state, and copies the weights to the model.
+        # A step that moves nothing copies the weights to the model, and makes ZeRO-3's state.
         self.backward(0 * self(FILLER).sum())
         self.step(0.0)
         for name, part in itertools.product(self.trainable, MOMENTS):

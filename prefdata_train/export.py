@@ -1,5 +1,6 @@
 """Save the trained model so that `from_pretrained` gives the trainer's scores."""
 
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from prefdata.shards.manifest import TokenizerEntry
 from prefdata_train.config import FitSettings
 from prefdata_train.models import add_lora, load_model, model_fingerprint
 from prefdata_train.objectives import HeadKind
+
+_log = logging.getLogger(__name__)
 
 
 def rebuild(
@@ -50,9 +53,13 @@ def save(model: Any, tokenizer: Any, made_with: TokenizerEntry, kind: HeadKind, 
         tokenizer.pad_token = _safe_padding(tokenizer, model.config.get_text_config())
         model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
         tokenizer.padding_side = "right"
+        if hasattr(model, "peft_config"):
+            _log.warning(
+                "An adapter holds no model configuration. To get the trainer's scores, load it "
+                "with from_pretrained(..., num_labels=1, pad_token_id=%s).",
+                tokenizer.pad_token_id,
+            )
     model.save_pretrained(to)
-    if hasattr(model, "peft_config") and kind != "policy":
-        model.config.save_pretrained(to)  # An adapter alone forgets the padding and the one label.
     tokenizer.save_pretrained(to)
 
 

@@ -43,9 +43,14 @@ def require_trackers(settings: FitSettings) -> None:
 
 @contextlib.contextmanager
 def recorder(
-    settings: FitSettings, run: RunFolder, identity: dict[str, Any], done: int
+    settings: FitSettings, run: RunFolder, identity: dict[str, Any], done: int, is_first: bool
 ) -> Iterator[Callable[[dict[str, float]], None]]:
     """A function that records one step's metrics, in a run that continues after step `done`."""
+    if not is_first:
+        yield lambda metrics: None
+        return
+    if done:
+        _log.info("Resuming after step %d.", done)
     run.rewind(done)
     with contextlib.ExitStack() as stack:
         file = stack.enter_context(run.metrics.open("a", buffering=1))

@@ -27,7 +27,7 @@ _DESCRIPTIONS = {
 def choose_layout(scorer: Scorer, longest_sequence: int) -> Layout:
     """Set the scorer's layout, with a warning for each faster one that this model cannot use."""
     layouts: list[Layout] = ["segments", "flat", "plain"]
-    if scorer.model.device.type == "cuda":
+    if scorer.device.type == "cuda":
         layouts.insert(0, "flex")
     batch = _probe(scorer.config)
     with _nudged(scorer.model) as nudge:
@@ -67,7 +67,7 @@ def _one_by_one(scorer: Scorer, batch: Batch) -> Tensor:
     values = []
     for segment, last in zip(batch.side_segments.flat, batch.last_tokens.flat, strict=True):
         tokens = batch.tokens_of(batch.path(segment))
-        ids = torch.as_tensor(batch.tokens[tokens[tokens <= last]], device=scorer.model.device)
+        ids = torch.as_tensor(batch.tokens[tokens[tokens <= last]], device=scorer.device)
         if scorer.kind == "policy":
             logits = scorer.model(input_ids=ids[None, :-1], use_cache=False).logits
             values.append(logits[0, -1].float().log_softmax(0)[ids[-1]])

@@ -35,7 +35,7 @@ class Scorer(nn.Module):
     def __init__(self, model: Any, kind: HeadKind, capacity: int = 0) -> None:
         super().__init__()
         self.model, self.kind, self.capacity = model, kind, capacity
-        self.columns = COLUMNS[kind]
+        self.columns, self.device = COLUMNS[kind], model.device
         self.config = model.config.get_text_config()
         self.head = (
             VocabularyHead(model.get_output_embeddings(), self.config)
@@ -104,7 +104,7 @@ class Scorer(nn.Module):
         return picked.view(*at.shape, -1)
 
     def _tensor(self, values: Ints) -> Tensor:
-        return torch.as_tensor(values, device=self.model.device)
+        return torch.as_tensor(values, device=self.device)
 
 
 def _unpack(batch: Batch) -> tuple[Ints, Ints]:

@@ -1,0 +1,88 @@
+"""From prompts to a file of generations."""
+
+import itertools
+import logging
+from collections import Counter
+from typing import Any
+
+from prefdata.evalsets.format import PROMPT_SETS
+from prefdata.evalsets.results import claim_results, results_table, write_results
+from prefdata.shards.manifest import digest
+from prefdata_train.evaluation import loading
+from prefdata_train.evaluation.chats import ChatEncoder, Ids, Skip
+from prefdata_train.evaluation.generate import GenerateSettings
+from prefdata_train.evaluation.inputs import Row, Selection, account_for
+from prefdata_train.evaluation.journal import open_journal
+from prefdata_train.evaluation.sampling import Sampler
+from prefdata_train.models import model_fingerprint
+from prefdata_train.monitor import Progress
+
+_log = logging.getLogger(__name__)
+
+_CARRIED = ("key", "id", "prompt_id", "set", "direction", "word_limit", "word_counter", "tools")
+_IDENTITY = ("max_new_tokens", "max_length", "temperature", "top_p", "seed", "template_date")
+
+
+def generate(settings: GenerateSettings) -> dict[str, Any]:
+    target = claim_results(settings.out, settings.overwrite)
+    rows = list(Selection(settings.evalsets, settings.set, lambda name: name in PROMPT_SETS))
+    tokenizer = loading.load_tokenizer(settings.model, settings)
+    encoder = ChatEncoder(tokenizer, settings)
+    model = loading.load_trained(settings.model, settings, tokenizer, reward=False)
+    longest = loading.longest_sequence([model], settings.max_length)
+
+    prompts, skipped = dict[str, Ids](), dict[str, str]()
+    for row in rows:
+        try:
+            ids = encoder.asking(row["prompt"], row.get("tools"))
+            if len(ids) >= longest:
+                raise Skip("too_long")
+            prompts[row["key"]] = ids
+        except Skip as reason:
+            skipped[row["key"]] = str(reason)
+    account = account_for(Counter(skipped.values()), len(rows))
+
+    identity = {name: getattr(settings, name) for name in _IDENTITY}
+    identity |= {"model": model_fingerprint(model), "template": digest(tokenizer.chat_template)}
+    sampler = Sampler(model, encoder, settings)
+    with open_journal(settings.out, identity) as journal:
+        batches = _batches(prompts, longest, settings)
+        left = [(batch, most) for batch, most in batches if batch.keys() - journal.replies.keys()]
+        if len(left) < len(batches):
+            _log.info("Resuming after %d replies.", len(journal.replies))
+        progress = Progress("Generating", len(batches), True, len(batches) - len(left))
+        for batch, most_tokens in left:
+            journal.add(sampler.replies(batch, most_tokens))
+            progress.advance()
+        results = [
+            _result(row, journal.replies.get(row["key"], {}), skipped.get(row["key"]), settings)
+            for row in rows
+        ]
+        write_results(results_table("generations", results), target)
+    if cut_off := sum(row["finish_reason"] == "length" for row in results):
+        _log.warning("%d replies were cut off. Raise --max-new-tokens to let them end.", cut_off)
+    return {"out": settings.out, "model": settings.shown_name, **account, "cut_off": cut_off}
+
+
+def _batches(
+    prompts: dict[str, Ids], longest: int, settings: GenerateSettings
+) -> list[tuple[dict[str, Ids], int]]:
+    """Prompts of like length, and the room that each has for its reply. The largest come first."""
+
+    def room(key: str) -> int:
+        return min(settings.max_new_tokens, longest - len(prompts[key]))
+
+    batches = []
+    for most, keys in itertools.groupby(sorted(prompts, key=lambda key: -len(prompts[key])), room):
+        while batch := list(itertools.islice(keys, settings.batch_size)):
+            batches.append(({key: prompts[key] for key in batch}, most))
+    return batches
+
+
+def _result(row: Row, reply: Row, skipped: str | None, settings: GenerateSettings) -> Row:
+    result = {"model": settings.shown_name, **{name: row[name] for name in _CARRIED if name in row}}
+    result |= {"prompt": row["prompt"], "output": None, "finish_reason": None, "skipped": skipped}
+    if settings.out.endswith(".json"):  # AlpacaEval's names.
+        asked = [message["content"] for message in row["prompt"] if message["role"] == "user"]
+        result |= {"instruction": asked[-1], "generator": settings.shown_name}
+    return result | ({} if skipped else reply)

@@ -1,0 +1,59 @@
+"""The rows that a command works on, and the account of those that it had to skip."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from prefdata.errors import require, suggestion
+from prefdata.evalsets.format import TEXTS, EvalSetFile
+
+Row = dict[str, Any]
+
+_log = logging.getLogger(__name__)
+_ROWS_AT_ONCE = 1024
+_REMEDIES = {
+    "too_long": "they are longer than the model reads, or than --max-length",
+    "control_token_in_text": "--allow-control-tokens keeps them",
+    "template_refused": "--chat-template sets another template",
+}
+
+
+class Selection:
+    """The rows of the wanted sets in some files, each key once."""
+
+    def __init__(self, paths: Sequence[str], asked: Sequence[str], suits: Callable[[str], bool]):
+        self._files = [EvalSetFile(path) for path in paths]
+        sets: dict[str, str] = {}
+        for file in self._files:
+            facts = file.facts()
+            sets.update(zip(facts["key"].to_pylist(), facts["set"].to_pylist(), strict=True))
+        counts = Counter(sets.values())
+        usable = [name for name in counts if suits(name)]
+        require(
+            usable or not paths,
+            f"This command has no use for the sets {', '.join(counts)}. `generate` answers "
+            "`prompts` and `instructions`, and `score` scores the others.",
+        )
+        for name in asked:
+            require(name in usable, f"There is no set {name!r} to use. {suggestion(name, usable)}")
+        self._wanted = set(asked or usable)
+        self.count = sum(counts[name] for name in self._wanted)
+
+    def __iter__(self) -> Iterator[Row]:
+        seen = set()
+        for file in self._files:
+            for table in file.tables(_ROWS_AT_ONCE, [*file.fact_columns, *TEXTS, "tools"]):
+                for row in table.to_pylist():
+                    if row["set"] in self._wanted and row["key"] not in seen:
+                        seen.add(row["key"])
+                        yield row
+
+
+def account_for(skipped: Counter[str], total: int) -> dict[str, Any]:
+    """Warn of each reason for skipping, and fail if nothing else is left."""
+    for reason, count in sorted(skipped.items()):
+        remedy = f": {_REMEDIES[reason]}" if reason in _REMEDIES else ""
+        _log.warning("skipped %d of %d rows as %s%s", count, total, reason, remedy)
+    require(skipped.total() < total, f"Every row was skipped: {dict(skipped)}. Nothing is written.")
+    return {"rows": total, "skipped": dict(sorted(skipped.items()))}

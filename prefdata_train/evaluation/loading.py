@@ -1,0 +1,69 @@
+"""Load a trained model, ours or anyone's, and refuse one with weights that would be random."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.utils.peft_utils import find_adapter_config_file
+
+from prefdata.errors import import_extra, require
+from prefdata_train.evaluation.common import ModelSettings
+from prefdata_train.models import DTYPES, _pretrained
+
+_NO_LIMIT = 1 << 30
+
+
+def load_tokenizer(name: str, settings: ModelSettings) -> Any:
+    trust = settings.trust_remote_code
+    return _pretrained(transformers.AutoTokenizer, name, trust_remote_code=trust)
+
+
+def load_trained(name: str, settings: ModelSettings, tokenizer: Any, *, reward: bool) -> Any:
+    """A classifier with one output, or a causal language model. An adapter is merged in."""
+    loader: Any = transformers.AutoModelForCausalLM
+    options = {"dtype": DTYPES[settings.precision], "trust_remote_code": settings.trust_remote_code}
+    adapter = _adapter_config(name)
+    if reward:
+        loader = transformers.AutoModelForSequenceClassification
+        if adapter:  # It holds no configuration of its own.
+            options |= {"num_labels": 1, "pad_token_id": tokenizer.pad_token_id}
+    base = adapter.get("base_model_name_or_path") or name
+    model, report = _pretrained(loader, base, output_loading_info=True, **options)
+    missing = sorted(report["missing_keys"])
+    if adapter:
+        peft = import_extra("peft", "train")
+        saved = {part for key in peft.load_peft_weights(name, "cpu") for part in key.split(".")}
+        missing = [key for key in missing if key.split(".")[0] not in saved]
+        model = peft.PeftModel.from_pretrained(model, name).merge_and_unload()
+    remedy = "If it is a policy, pass its starting model as --reference." * reward
+    require(
+        not missing,
+        f"{name} has no weights for {', '.join(missing[:3])}, which would be random. "
+        + (remedy or "Name a causal language model."),
+    )
+    require(
+        not reward or model.config.num_labels == 1,
+        f"{name} has {model.config.num_labels} outputs. Name a reward model, which has one.",
+    )
+    return model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+
+
+def longest_sequence(models: list[Any], asked: int | None) -> int:
+    """The most tokens that all of these models read, or fewer if the user `asked` for that."""
+    limit = min(map(_positions, models))
+    require((asked or 0) <= limit, f"The model reads at most {limit:,} tokens. Lower --max-length.")
+    return asked or limit
+
+
+def _positions(model: Any) -> int:
+    count = getattr(model.config.get_text_config(), "max_position_embeddings", None) or _NO_LIMIT
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)  # RoBERTa's positions start after it.
+    return int(count if padding is None else count - padding - 1)
+
+
+def _adapter_config(name: str) -> dict[str, Any]:
+    file = find_adapter_config_file(name)
+    return dict(json.loads(Path(file).read_bytes())) if file else {}

@@ -1,0 +1,168 @@
+"""From rows of text to a file of scores."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_128_digest
+
+from prefdata.errors import require
+from prefdata.evalsets.format import ORIGINAL_SETS, PROMPT_SETS, header_of
+from prefdata.evalsets.results import (
+    COLUMNS,
+    GENERATED,
+    answered,
+    claim_results,
+    read_results,
+    results_table,
+    write_results,
+)
+from prefdata.shards.format import SIDES
+from prefdata_train.evaluation import loading
+from prefdata_train.evaluation.chats import Chat, ChatEncoder, Skip
+from prefdata_train.evaluation.inputs import Row, Selection, account_for
+from prefdata_train.evaluation.score import ScoreSettings
+from prefdata_train.evaluation.scorers import Scores, Text, implicit_scores, reward_scores
+from prefdata_train.monitor import Progress
+
+_ROWS_AT_ONCE = 256
+
+# For each of a row's columns of scores, the text to score, or a list of them.
+Wanted = dict[str, Text | list[Text]]
+
+
+def score(settings: ScoreSettings) -> dict[str, Any]:
+    target = claim_results(settings.out, settings.overwrite)
+    evalsets = [path for path in settings.evalsets if header_of(path)]
+    replies = [row for path in settings.evalsets if path not in evalsets for row in _replies(path)]
+    require(
+        len({row["key"] for row in replies}) == len(replies),
+        "Two files of generations hold one model's replies to the same prompts. "
+        "Give each model a name of its own in the column `model`.",
+    )
+    selection = Selection(evalsets, settings.set, lambda name: name not in PROMPT_SETS)
+    scorer = _RowScorer(settings)
+
+    total = selection.count + len(replies)
+    rows, tables, skipped = itertools.chain(selection, replies), [], Counter[str]()
+    progress = Progress("Scoring", math.ceil(total / _ROWS_AT_ONCE), True)
+    while part := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+        results = scorer.score(part)
+        skipped.update(row["skipped"] for row in results if row["skipped"])
+        tables.append(results_table("scores", results))
+        progress.advance()
+    account = account_for(skipped, total)
+    write_results(pa.concat_tables(tables, promote_options="default"), target)
+    return {"out": settings.out, "model": settings.shown_name} | account
+
+
+def _replies(path: str) -> Iterator[Row]:
+    """A policy's replies, as rows with a chosen side alone."""
+    for row in answered(read_results(path)):
+        yield {
+            "key": f"{row['key']} {row['model']}",
+            "id": row["key"],
+            "prompt_id": row.get("prompt_id") or row["key"],
+            "set": GENERATED,
+            "variant": row["model"],
+            "prompt": row["prompt"],
+            "tools": row.get("tools"),
+            "chosen": [{"role": "assistant", "content": row["output"]}],
+        }
+
+
+class _RowScorer:
+    def __init__(self, settings: ScoreSettings) -> None:
+        self._settings = settings
+        tokenizer = loading.load_tokenizer(settings.model, settings)
+        self._encoder = ChatEncoder(tokenizer, settings)
+        self._scores, self._longest = self._load(tokenizer)
+        # Sets overlap. This saves their second scoring, and makes equal texts tie exactly.
+        self._known: dict[bytes, float] = {}
+
+    def _load(self, tokenizer: Any) -> tuple[Scores, int]:
+        settings, tokens = self._settings, self._settings.batch_tokens
+        names = [settings.model, *filter(None, [settings.reference])]
+        if settings.reference:
+            require(not self._encoder.is_pair, "--chat-template pair is for reward models alone.")
+            require(
+                loading.load_tokenizer(names[1], settings).get_vocab() == tokenizer.get_vocab(),
+                f"{names[0]} and {names[1]} have different tokenizers. "
+                "Pass the model that the policy started from as --reference.",
+            )
+        reward = not settings.reference
+        models = [loading.load_trained(name, settings, tokenizer, reward=reward) for name in names]
+        longest = loading.longest_sequence(models, settings.max_length)
+        if reward:
+            return reward_scores(models[0], longest, tokens, self._encoder.reply_type()), longest
+        return implicit_scores(models[0], models[1], longest, tokens), longest
+
+    def score(self, rows: list[Row]) -> list[Row]:
+        results, wanted = [], list[Wanted]()
+        for row in rows:
+            facts = {name: value for name, value in row.items() if name in COLUMNS["scores"]}
+            result = {"model": self._settings.shown_name, **facts, "skipped": None}
+            results.append(result | {"chosen_score": None, "rejected_score": None})
+            try:
+                wanted.append(self._texts(row))
+            except Skip as reason:
+                wanted.append({})
+                results[-1]["skipped"] = str(reason)
+        self._learn([t for each in wanted for texts in each.values() for t in _listed(texts)])
+        for result, each in zip(results, wanted, strict=True):
+            scores = {c: [self._known[_digest(t)] for t in _listed(ts)] for c, ts in each.items()}
+            if not all(math.isfinite(value) for values in scores.values() for value in values):
+                result["skipped"] = "score_not_finite"
+                continue
+            result |= {c: v if isinstance(each[c], list) else v[0] for c, v in scores.items()}
+            if "chosen_prefix_scores" in each:
+                result["prefix_tokens"] = self._settings.prefix_lengths
+        return results
+
+    def _learn(self, texts: list[Text]) -> None:
+        new = {key: text for text in texts if (key := _digest(text)) not in self._known}
+        self._known.update(zip(new, self._scores(list(new.values())), strict=True))
+
+    def _texts(self, row: Row) -> Wanted:
+        chats = dict(zip(SIDES, self._chats(row), strict=False))
+        wanted: Wanted = {f"{side}_score": self._text(chat) for side, chat in chats.items()}
+        if self._settings.prefixes and row["set"] in (*ORIGINAL_SETS, GENERATED):
+            cut = min(len(chat.body) for chat in chats.values())
+            for side, chat in chats.items():
+                lengths = self._settings.prefix_lengths
+                wanted[f"{side}_prefix_scores"] = [self._text(chat, n) for n in lengths]
+                if row["set"] != GENERATED:
+                    wanted[f"{side}_cut_score"] = self._text(chat, cut)
+        return wanted
+
+    def _chats(self, row: Row) -> list[Chat]:
+        encode, prompt, tools = self._encoder.chats, row["prompt"], row.get("tools")
+        if row["chosen"][0]["content"] is None:
+            raise Skip("no_output")
+        if "rejected" not in row:
+            return encode(prompt, [row["chosen"]], tools)
+        if row["rejected_prompt"] == prompt:
+            return encode(prompt, [row["chosen"], row["rejected"]], tools)
+        rejected = encode(row["rejected_prompt"], [row["rejected"]], tools)
+        return encode(prompt, [row["chosen"]], tools) + rejected
+
+    def _text(self, chat: Chat, length: int | None = None) -> Text:
+        """The conversation with the first `length` tokens of its reply, or with all of them."""
+        reply = chat.body[:length] + (chat.ending if self._settings.ending == "keep" else ())
+        if not (chat.prompt and reply):
+            raise Skip("empty_response" if chat.prompt else "empty_prompt")
+        if len(chat.prompt) + len(reply) > self._longest:
+            raise Skip("too_long")
+        return Text(chat.prompt + reply, len(chat.prompt))
+
+
+def _listed(texts: Text | list[Text]) -> list[Text]:
+    return texts if isinstance(texts, list) else [texts]
+
+
+def _digest(text: Text) -> bytes:
+    return xxh3_128_digest(np.array(text.ids, np.int32).tobytes(), text.start)

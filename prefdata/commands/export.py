@@ -1,0 +1,56 @@
+"""Write prepared pairs for TRL or LLaMA-Factory, or as flat Parquet or JSONL."""
+
+import argparse
+import dataclasses
+from dataclasses import dataclass
+from typing import Literal
+
+from prefdata.errors import require
+from prefdata.settings import add_flags, load, setting
+from prefdata.terminal import printable
+
+
+@dataclass(frozen=True)
+class ExportSettings:
+    shards: str | None = setting(None, "a prepared folder", metavar="DIR", positional=True)
+    format: (
+        Literal[
+            "trl-dpo", "trl-reward", "llamafactory-dpo", "llamafactory-reward", "parquet", "jsonl"
+        ]
+        | None
+    ) = setting(None, "(required)")
+    out: str | None = setting(None, "a file; a folder for LLaMA-Factory (required)", metavar="PATH")
+    split: Literal["train", "eval", "sft"] = setting("train", "which pairs")
+    rc_scoring: Literal["joint", "response"] = setting(
+        "joint", "whether DPO scores the prompts of Rc-BT's pairs too"
+    )
+    ignore_weights: bool = setting(False, "count every pair alike where a format has no weights")
+    drop_inexact: bool = setting(False, "for trl-dpo: drop pairs whose text gives other ids")
+    overwrite: bool = setting(False, "replace an earlier export")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser, ExportSettings, recipe=False)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    settings = load(ExportSettings, arguments, "export")
+    require(
+        settings.shards and settings.format and settings.out,
+        "Name a prepared folder, and pass both --format F and --out PATH.",
+    )
+
+    from prefdata.exports.exporting import export
+
+    counts = export(**dataclasses.asdict(settings))
+    lines = {
+        "Pairs written": counts["pairs"],
+        **{f"  {kind}": count for kind, count in counts["kinds"].items()},
+        **{f"Dropped: {reason}": count for reason, count in counts["dropped"].items()},
+        "Weights ignored": counts["weights_ignored"],
+        "Tokens in the longest side": counts["longest"],
+    }
+    for label, count in lines.items():
+        if count:
+            print(f"{label:<40}{count:>12,}")
+    print(printable(f"Wrote {settings.out}"))

@@ -1,0 +1,1 @@
+"""Hand prepared pairs to other trainers."""

@@ -1,0 +1,159 @@
+import json
+import subprocess
+import sys
+
+import pyarrow.parquet as pq
+import pytest
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
+
+import prefdata
+from prefdata import PrefdataError
+from tests.reports.made_up import run
+from tests.train import oracle, tiny
+
+
+@pytest.mark.parametrize(
+    ("name", "split"), [("weighted", "train"), ("split", "eval"), ("split", "sft")]
+)
+def test_flat_files_hold_the_pairs(prepared, tmp_path, capsys, name, split):
+    expected = oracle.flat_pairs(prepared(name), split)
+    for format in ("parquet", "jsonl"):
+        flags = ["--format", format, "--split", split, "--out", tmp_path / format]
+        out = run(capsys, "export", prepared(name), *flags).out
+        assert out.split("\n")[0].split() == ["Pairs", "written", str(len(expected))]
+    assert pq.read_table(tmp_path / "parquet").to_pylist() == expected
+    assert list(map(json.loads, (tmp_path / "jsonl").read_text().splitlines())) == expected
+
+
+@pytest.mark.parametrize("scoring", ["joint", "response"])
+def test_llamafactory(prepared, tmp_path, scoring):
+    datasets = pytest.importorskip("datasets")
+    folder, out = prepared("han"), tmp_path / "tokenized"
+    prefdata.export(folder, format="llamafactory-dpo", out=out, rc_scoring=scoring)
+    for row, pair in zip(datasets.load_from_disk(out), oracle.flat_pairs(folder), strict=True):
+        assert row["images"] is row["videos"] is row["audios"] is None
+        for side in oracle.SIDES:
+            prompt, response = pair[f"{side}_prompt_ids"], pair[f"{side}_ids"]
+            is_joint = scoring == "joint" and pair["kind"] != "original"
+            assert row[f"{side}_input_ids"] == prompt + response
+            assert row[f"{side}_attention_mask"] == [1] * len(prompt + response)
+            assert (
+                row[f"{side}_labels"] == (prompt if is_joint else [-100] * len(prompt)) + response
+            )
+
+
+@pytest.mark.parametrize(
+    ("name", "format", "flags", "message"),
+    [
+        ("weighted", "trl-dpo", [], "pairs of weight 0.5"),
+        ("weighted", "trl-reward", [], "pairs of weight 0.5"),
+        ("weighted", "llamafactory-dpo", [], "pairs of weight 0.5"),
+        ("poet", "trl-reward", [], "--poet-eos drop"),
+        ("poet", "llamafactory-reward", [], "--poet-eos drop"),
+        ("han", "trl-dpo", [], "other token ids"),
+        ("han", "trl-dpo", ["--rc-scoring", "response"], "two different prompts"),
+        ("han", "jsonl", ["--drop-inexact"], "every pair is exact"),
+        ("split", "trl-dpo", ["--split", "sft"], "no rejected side"),
+        ("poet", "jsonl", ["--split", "eval"], "has no eval split"),
+    ],
+)
+def test_a_refusal_leaves_nothing(prepared, tmp_path, capsys, name, format, flags, message):
+    flags = [*flags, "--format", format, "--out", tmp_path / "out"]
+    assert message in run(capsys, "export", prepared(name), *flags, status=1).err
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_what_is_allowed_is_counted(prepared, tmp_path):
+    counts = prefdata.export(
+        prepared("weighted"), format="trl-dpo", out=tmp_path / "a", ignore_weights=True
+    )
+    assert (counts["pairs"], counts["weights_ignored"]) == (15, 5)
+    counts = prefdata.export(
+        prepared("han"), format="trl-dpo", out=tmp_path / "b", drop_inexact=True
+    )
+    assert (counts["pairs"], counts["dropped"]) == (17, {"text_encodes_differently": 1})
+    assert pq.read_metadata(tmp_path / "b").num_rows == 17
+    # Held-out pairs are never cut, so POET's ending rule does not concern them.
+    assert prefdata.export(
+        prepared("split"), format="trl-reward", out=tmp_path / "c", split="eval"
+    )["pairs"]
+
+
+def test_rc_pairs_are_dropped_together_and_spaces_survive(tmp_path):
+    """This tokenizer drops a text's first space, and decodes `x` as a `y` that it cannot encode."""
+    words = ["▁?", "<s>", "</s>", "▁", *(f"▁{w}" for w in ("user", "assistant", "a", "b", "x"))]
+    backend = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "▁?"))
+    backend.normalizer = normalizers.Lowercase()
+    backend.pre_tokenizer = pre_tokenizers.Metaspace()
+    backend.decoder = decoders.Sequence([decoders.Replace("x", "y"), decoders.Metaspace()])
+    template = "{% for m in messages %}{{ m.role }} {{ m.content }} {% endfor %}"
+    template += "{{ 'assistant' if add_generation_prompt }}"
+    PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token="</s>", chat_template=template
+    ).save_pretrained(tmp_path / "t")
+    rows = [{"prompt": "a", "chosen": c, "rejected": "b b"} for c in ("a x a", "a b a")]
+    text = prefdata.read(rows).rcbt(draw="near", wording="b{N}{direction}")
+    text = text.tokenize(tmp_path / "t").pack().write(tmp_path / "shards")
+    counts = prefdata.export(text, format="trl-dpo", out=tmp_path / "out", drop_inexact=True)
+    assert counts["dropped"] == {"text_encodes_differently": 2, "rc_partner_dropped": 1}
+    original = pq.read_table(tmp_path / "out").to_pylist()[0]
+    assert [original[part][0]["content"] for part in ("prompt", "chosen")] == [
+        "user a assistant",
+        " a b a ",
+    ]
+
+
+def test_trls_length_limit_is_warned_of(llama, tmp_path, capsys):
+    row = {"prompt": "sun", "chosen": "moon " * 1100, "rejected": "rain"}
+    prefdata.read([row]).tokenize(llama).pack().write(tmp_path / "shards")
+    flags = ["--format", "trl-dpo", "--out", tmp_path / "out"]
+    assert "set max_length=None" in run(capsys, "export", tmp_path / "shards", *flags).err
+
+
+@pytest.mark.parametrize("format", ["trl-dpo", "llamafactory-dpo"])
+def test_an_old_export_is_replaced_only_on_request_and_by_a_whole_one(prepared, tmp_path, format):
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    settings = {"format": format, "out": tmp_path / "out"}
+    prefdata.export(prepared("poet"), **settings)
+    before = contents()
+    with pytest.raises(PrefdataError, match="Pass --overwrite"):
+        prefdata.export(prepared("rcbt_poet"), **settings)
+    with pytest.raises(PrefdataError, match="no weights"):
+        prefdata.export(prepared("weighted"), **settings, overwrite=True)
+    assert contents() == before
+    prefdata.export(prepared("rcbt_poet"), **settings, overwrite=True)
+    assert contents().keys() == before.keys()
+    assert contents() != before
+
+
+def test_other_files_are_never_replaced(prepared, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    for format, out, message in (
+        ("llamafactory-dpo", tmp_path, "not an export's"),
+        ("jsonl", tmp_path, "is a folder"),
+        ("jsonl", prepared("poet") / "manifest.json", "part of the shards"),
+        ("parquet", prepared("poet") / "train" / "flat.parquet", "part of the shards"),
+    ):
+        with pytest.raises(PrefdataError, match=message):
+            prefdata.export(prepared("poet"), format=format, out=out, overwrite=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_many_files_are_all_written(llama, tmp_path, monkeypatch):
+    monkeypatch.setenv("PREFDATA_TASK_BYTES", "60000")
+    shards = prefdata.read(tiny.make_rows(400)).tokenize(llama).pack(128).write(tmp_path / "shards")
+    assert len(list((tmp_path / "shards" / "train").iterdir())) > 1
+    prefdata.export(shards, format="trl-dpo", out=tmp_path / "out")
+    ids = [pair["id"] for pair in oracle.flat_pairs(tmp_path / "shards")]
+    assert pq.read_table(tmp_path / "out")["id"].to_pylist() == ids
+
+
+def test_exporting_needs_no_trainer(prepared, tmp_path):
+    code = (
+        "import sys, prefdata; prefdata.export(sys.argv[1], format='trl-dpo', out=sys.argv[2]); "
+        "assert not {'torch', 'trl', 'datasets', 'transformers'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", code, prepared("poet"), tmp_path / "out"], check=True)

@@ -1,0 +1,136 @@
+"""Train in real TRL on each export, and get our own trainer's ids, losses and gradients."""
+
+import pytest
+
+import prefdata
+from prefdata import PrefdataError
+from tests.train import oracle, tiny
+
+trl = pytest.importorskip("trl")
+datasets = pytest.importorskip("datasets")
+
+from prefdata.exports.trl import DPOTrainer  # noqa: E402
+
+RATE, EOS = 3e-3, 0
+SETTINGS = {
+    "use_cpu": True,
+    "bf16": False,
+    "gradient_checkpointing": False,
+    "report_to": [],
+    "save_strategy": "no",
+    "disable_tqdm": True,
+    "logging_steps": 1,
+    "max_steps": 2,  # DPO's first loss is ln 2 on any data.
+    "per_device_train_batch_size": 64,
+    "learning_rate": RATE,
+    "lr_scheduler_type": "constant",
+}
+
+
+@pytest.fixture
+def exported(tmp_path):
+    def load(folder, format, **settings):
+        prefdata.export(folder, format=format, out=tmp_path / "export.parquet", **settings)
+        return datasets.Dataset.from_parquet(str(tmp_path / "export.parquet"), cache_dir=tmp_path)
+
+    return load
+
+
+def our_steps(fit, folder, **settings):
+    rows = tiny.metrics_of(fit(folder, epochs=2, learning_rate=RATE, batch_size=64, **settings))
+    assert len(rows) == 2
+    return pytest.approx([row[key] for row in rows for key in ("loss", "grad_norm")], rel=5e-4)
+
+
+def their_steps(trainer):
+    trainer.train()
+    rows = trainer.state.log_history[:2]
+    return [row[key] for row in rows for key in ("loss", "grad_norm")]
+
+
+def their_pairs(trainer):
+    """Each side's ids and scored ids, from the batch that TRL gives the model."""
+    (batch,) = trainer.get_train_dataloader()
+    real = batch["attention_mask"].bool()
+    scored = batch.get("completion_mask", real).bool()
+    sides = [
+        (ids[seen].tolist(), ids[counted].tolist())
+        for ids, seen, counted in zip(batch["input_ids"], real, scored, strict=True)
+    ]
+    return sorted(zip(sides[: len(sides) // 2], sides[len(sides) // 2 :], strict=True))
+
+
+def our_pairs(pairs, whole=("rc_chosen", "rc_rejected")):
+    def side(pair, name):
+        ids = pair[f"{name}_prompt_ids"] + pair[f"{name}_ids"]
+        return ids, ids if pair["kind"] in whole else pair[f"{name}_ids"]
+
+    return sorted((side(pair, "chosen"), side(pair, "rejected")) for pair in pairs)
+
+
+@pytest.mark.parametrize("name", ["poet", "rcbt_poet"])
+def test_text_in_trls_own_dpo_trainer(prepared, exported, fit, llama, tmp_path, name):
+    dataset, pairs = exported(prepared(name), "trl-dpo"), oracle.flat_pairs(prepared(name))
+    trainer = trl.DPOTrainer(llama, args=trl.DPOConfig(tmp_path, **SETTINGS), train_dataset=dataset)
+    seen = their_pairs(trainer)
+    assert seen == our_pairs(pairs)
+    cut = sum(p[f"{s}_uncut_length"] > len(p[f"{s}_ids"]) for p in pairs for s in oracle.SIDES)
+    assert sum(ids[-1] != EOS for pair in seen for ids, _ in pair) == cut > 0
+    assert their_steps(trainer) == our_steps(fit, prepared(name), objective="dpo")
+
+
+def test_ids_in_our_subclass(pipelines, prepared, exported, fit, llama, tmp_path):
+    """These pairs include a cut that no text can hold."""
+    expected = our_pairs(oracle.flat_pairs(prepared("han")))
+    held_out = datasets.Dataset.from_list(tiny.make_rows(2))
+    for dataset in (exported(prepared("han"), "parquet"), pipelines["han"].to_dataset()):
+        config = trl.DPOConfig(tmp_path, **SETTINGS)
+        trainer = DPOTrainer(llama, args=config, train_dataset=dataset, eval_dataset=held_out)
+        assert their_pairs(trainer) == expected
+    assert their_steps(trainer) == our_steps(fit, prepared("han"), objective="dpo")
+    assert trainer.evaluate()["eval_loss"] > 0
+
+
+def test_what_is_left_after_dropping_inexact_text(prepared, exported, llama, tmp_path):
+    dataset = exported(prepared("han"), "trl-dpo", drop_inexact=True)
+    trainer = trl.DPOTrainer(llama, args=trl.DPOConfig(tmp_path, **SETTINGS), train_dataset=dataset)
+    ours, theirs = our_pairs(oracle.flat_pairs(prepared("han"))), their_pairs(trainer)
+    assert len(theirs) == len(ours) - 1
+    assert all(pair in ours for pair in theirs)
+
+
+def test_reward_trainer(prepared, exported, fit, tmp_path, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(
+        "prefdata.exports.exporting.logger.warning", lambda m, *a: warnings.append(m % a)
+    )
+    folder, model = (
+        prepared("rcbt_poet_drop"),
+        tiny.save_model(tmp_path / "model", kind="reward", attention_dropout=0.0),
+    )
+    dataset, pairs = exported(folder, "trl-reward"), oracle.flat_pairs(folder)
+    ending = sum(pair[f"{side}_ids"][-1] == EOS for pair in pairs for side in oracle.SIDES)
+    assert [warning.split(",")[0] for warning in warnings] == [f"{ending} sides end with </s>"]
+    config, tokenizer = trl.RewardConfig(tmp_path, **SETTINGS), tiny.make_tokenizer()
+    tokenizer.pad_token = "<pad>"
+    trainer = trl.RewardTrainer(model, config, train_dataset=dataset, processing_class=tokenizer)
+    assert their_pairs(trainer) == our_pairs(pairs, whole=set(dataset["kind"]))
+    assert their_steps(trainer) == our_steps(fit, folder, objective="reward", model=model)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("poet", {"max_length": 12}, "max_length=12 would cut"),
+        ("weighted", {}, "have a weight"),
+        ("rcbt_poet", {"loss_type": ["ipo"]}, "scored on their prompts"),
+        ("rcbt_poet", {"ld_alpha": 0.5}, "scored on their prompts"),
+        (None, {}, "has no token ids"),
+    ],
+)
+def test_our_subclass_refuses_another_method(pipelines, llama, tmp_path, name, settings, message):
+    dataset = (pipelines[name] if name else prefdata.read(tiny.make_rows(2))).to_dataset()
+    with pytest.raises(PrefdataError, match=message):
+        DPOTrainer(
+            llama, args=trl.DPOConfig(tmp_path, **SETTINGS, **settings), train_dataset=dataset
+        )

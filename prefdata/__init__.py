@@ -6,23 +6,46 @@ from typing import TYPE_CHECKING, Any
 from prefdata.errors import PrefdataError
 
 if TYPE_CHECKING:
+    from prefdata.checks.verify import verify
+    from prefdata.evalsets.build import EvalSet, evalset
+    from prefdata.exports.exporting import export
+    from prefdata.llm.judging import judge
+    from prefdata.llm.server import Server
     from prefdata.pipeline import PackedPairs, Pairs, TokenizedPairs, read
+    from prefdata.reports.inspection import Inspection, inspect
+    from prefdata.reports.showing import show
     from prefdata.shards.reader import Shards, open_shards
 
 __version__ = "0.1.0"
 __all__ = [
+    "EvalSet",
+    "Inspection",
     "PackedPairs",
     "Pairs",
     "PrefdataError",
+    "Server",
     "Shards",
     "TokenizedPairs",
+    "evalset",
+    "export",
+    "inspect",
+    "judge",
     "open_shards",
     "read",
+    "show",
+    "verify",
 ]
 
 # Imported on use: `--help` stays quick, and reading shards needs no polars.
 _HOMES = {
+    "prefdata.checks.verify": ("verify",),
+    "prefdata.evalsets.build": ("EvalSet", "evalset"),
+    "prefdata.llm.judging": ("judge",),
+    "prefdata.llm.server": ("Server",),
+    "prefdata.exports.exporting": ("export",),
     "prefdata.pipeline": ("PackedPairs", "Pairs", "TokenizedPairs", "read"),
+    "prefdata.reports.inspection": ("Inspection", "inspect"),
+    "prefdata.reports.showing": ("show",),
     "prefdata.shards.reader": ("Shards", "open_shards"),
 }
 

@@ -12,8 +12,9 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from prefdata.reports.page import one_line
 from prefdata.terminal import printable
 
 # They differ in lightness too, for readers who see few colours.
@@ -60,8 +61,7 @@ def chart(description: str, draw: Callable[[Axes], object], *, height: float = 3
 
 def label(text: str) -> str:
     """Any text as one short line."""
-    line = printable(" ".join(text.split()))
-    return line if len(line) <= _LABEL_CHARACTERS else line[: _LABEL_CHARACTERS - 1] + "…"
+    return one_line(text, _LABEL_CHARACTERS)
 
 
 def bar_chart(
@@ -71,8 +71,9 @@ def bar_chart(
     *,
     x_label: str,
     y_label: str,
+    percent: bool = True,
 ) -> Markup:
-    """For each category, one bar from each series. Values are shares, shown as percentages."""
+    """For each category, one bar from each series. Values are shares, or else counts."""
 
     def draw(axes: Axes) -> None:
         places, width = np.arange(len(categories)), 0.8 / len(series)
@@ -82,7 +83,8 @@ def bar_chart(
         ]
         axes.set_xticks(places, [label(category) for category in categories])
         axes.set(xlabel=label(x_label), ylabel=label(y_label))
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=not percent))
+        axes.yaxis.set_major_formatter(PercentFormatter(1) if percent else "{x:,.0f}")
         axes.grid(axis="y")
         if len(series) > 1:
             names = [label(name) for name in series]

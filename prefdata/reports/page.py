@@ -37,6 +37,12 @@ def page_file(path: str, *, overwrite: bool) -> Location:
     return file
 
 
+def one_line(text: str, width: int) -> str:
+    """Any text as one printable line. A long one loses its middle, as paths differ at the end."""
+    line, kept = printable(" ".join(text.split())), (width - 3) // 2
+    return line if len(line) <= width else f"{line[:kept]}...{line[-kept:]}"
+
+
 def _as_text(value: object) -> object:
     # Escaping leaves direction overrides alone, and those could reorder the page's own words.
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value

@@ -1,0 +1,34 @@
+"""Print pairs from shards, marking what is scored, cut and added."""
+
+import argparse
+import dataclasses
+from dataclasses import dataclass
+from typing import Literal
+
+from prefdata.errors import require
+from prefdata.settings import add_flags, load, setting
+
+
+@dataclass(frozen=True)
+class ShowSettings:
+    shards: str | None = setting(None, "a prepared folder", metavar="DIR", positional=True)
+    split: Literal["train", "eval", "sft"] = setting("train", "which pairs")
+    kind: Literal["original", "rc_chosen", "rc_rejected", "lift", "sft"] | None = setting(
+        None, "only pairs of this kind"
+    )
+    id: str = setting("", "only pairs whose id starts so", metavar="PREFIX")
+    skip: int = setting(0, "pairs to pass over")
+    count: int = setting(3, "pairs to print")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser, ShowSettings, recipe=False)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    settings = load(ShowSettings, arguments, "show")
+    require(settings.shards, "Name the --out folder of `prefdata prepare`.")
+
+    from prefdata.reports.showing import show
+
+    show(**dataclasses.asdict(settings))

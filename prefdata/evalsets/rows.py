@@ -1,0 +1,99 @@
+"""What all builders of sets share: their settings, and the last steps from pairs to rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_128_hexdigest
+
+from prefdata.evalsets.format import FACTS, PROMPT_SETS, TEXTS, prompt_key
+from prefdata.evalsets.sources import Sources, with_styles
+from prefdata.schema import (
+    ORDER,
+    WORDS,
+    tools_of,
+    with_augmented_columns,
+    with_column,
+    with_identity,
+    without_bookkeeping,
+)
+from prefdata.spans import Ints, Mask, numbers
+from prefdata.tally import Tally
+from prefdata.transforms.instructions import instructed_pairs, with_side_prompts
+
+if TYPE_CHECKING:
+    from prefdata.llm.client import Client
+
+
+@dataclass(frozen=True)
+class Options:
+    seed: int
+    weighted: bool
+    wording: str
+    client: "Client | None"
+
+
+# A builder yields its rows part by part, and counts each source that it leaves out.
+Builder = Callable[[Sources, Options, Tally], Iterator[pa.Table]]
+
+
+def instructed(
+    sources: pa.Table,
+    at_most: Mask | bool,
+    limits: Ints,
+    wording: str,
+    responses: tuple[str, str] = ("chosen", "rejected"),
+    *,
+    chosen_only: bool = False,
+) -> pa.Table:
+    """Pairs of the named `responses`, with the instruction written into the prompt."""
+    pairs = with_side_prompts(
+        instructed_pairs(
+            sources,
+            kind="rc_rejected" if chosen_only else "lift",
+            responses=responses,
+            at_most=np.broadcast_to(at_most, len(sources)),
+            limits=limits,
+            wording=wording,
+        )
+    )
+    pairs = with_column(pairs, "prompt", pairs["chosen_prompt"]).drop_columns("chosen_prompt")
+    return with_column(pairs, "variant", pairs["direction"])
+
+
+def as_variant(table: pa.Table, variant: str) -> pa.Table:
+    return with_column(table, "variant", pa.repeat(variant, len(table)))
+
+
+def by_source(tables: Sequence[pa.Table]) -> pa.Table:
+    """One table, in which the rows made from one source are neighbours."""
+    table = pa.concat_tables(tables, promote_options="permissive")
+    return table.take(np.argsort(numbers(table[ORDER]), kind="stable"))
+
+
+def finished(table: pa.Table, kind: str, word_counter: str) -> pa.Table:
+    """A builder's rows in the columns of the file."""
+    count = len(table)
+    table = with_augmented_columns(table).drop_columns(["kind", "length_instruction"])
+    table = table.rename_columns({name: f"{side}_words" for side, name in WORDS.items()})
+    defaults = {"variant": pa.repeat("", count), "rejected_prompt": table["prompt"]}
+    columns = {name: values for name, values in defaults.items() if name not in table.column_names}
+    columns |= {"set": pa.repeat(kind, count), "word_counter": pa.repeat(word_counter, count)}
+    for name, values in columns.items():
+        table = with_column(table, name, values)
+    table = without_bookkeeping(with_column(table, "key", pa.array(_keys(table, kind))))
+    for field in FACTS:
+        table = with_column(table, field.name, table[field.name].cast(field.type))
+    first = ["id", *TEXTS, *FACTS.names, "weight"]
+    return table.select(list(dict.fromkeys([*first, *table.column_names])))
+
+
+def _keys(table: pa.Table, kind: str) -> list[str]:
+    """A key changes with a row's text, so that no score can be matched with another row."""
+    if kind in PROMPT_SETS:
+        return list(map(prompt_key, table["prompt"].to_pylist(), tools_of(table)))
+    columns = (table["variant"], with_styles(table, "id"), with_identity(table)["id"])
+    rows = zip(*(column.to_pylist() for column in columns), strict=True)
+    return [xxh3_128_hexdigest(" ".join((kind, *row)).encode()) for row in rows]

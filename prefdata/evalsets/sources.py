@@ -1,0 +1,174 @@
+"""The rows that sets are made from: read once, then streamed from disk as often as needed."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from prefdata.draws import uniform
+from prefdata.engine.plan import Plan, run_to_tables
+from prefdata.engine.steps import Step
+from prefdata.errors import PrefdataError, require
+from prefdata.evalsets.format import PROMPT_SETS, STYLES, EvalSetFile, header_of
+from prefdata.evalsets.results import COLUMNS
+from prefdata.pipeline import Pairs
+from prefdata.schema import ORDER, PAIR_KEY, WORDS, Message, Messages, messages_column, with_column
+from prefdata.spans import numbers
+from prefdata.tally import Tally
+from prefdata.transforms import cleaning
+from prefdata.transforms.splitting import prompt_hashes
+from prefdata.words import with_word_counts
+
+# A user's column with one of these names would be taken for ours, or for a model's results.
+_TAKEN = {*COLUMNS["scores"], "chosen_prompt", "rejected_prompt"} - {"id", *STYLES}
+_FROM_QUALITY = ("length", "satisfied")
+
+
+@dataclass(frozen=True)
+class Sources:
+    parts: Callable[[], Iterator[pa.Table]]
+    counts: list[dict[str, Any]]  # What reading and cleaning did, as in a manifest.
+    word_counter: str
+    are_rewrites: bool = False
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        return (part for part in self.parts() if len(part))
+
+    def sample(self, size: int, seed: int) -> "Sources":
+        def draws(part: pa.Table) -> Any:
+            return uniform(part["id"].to_pylist(), seed, "evalset/sample")
+
+        lowest, total = np.empty(0), 0
+        for part in self:
+            lowest, total = np.union1d(lowest, draws(part))[:size], total + len(part)
+        kept = dataclasses.replace(
+            self, parts=lambda: (part.filter(draws(part) <= lowest[-1]) for part in self)
+        )
+        tally = Tally("sample", rows_in=total, rows_out=sum(map(len, kept)))
+        tally.count("dropped", "not_sampled", total - tally.rows_out)
+        return dataclasses.replace(kept, counts=[*self.counts, tally.to_json()])
+
+
+@contextlib.contextmanager
+def open_sources(pairs: Pairs, kinds: Sequence[str], reference: str | None) -> Iterator[Sources]:
+    plan = pairs._plan
+    require(
+        not (plan.last("rcbt") or plan.last("lift")),
+        "Make evaluation sets from the held-out pairs, before rcbt() and lift().",
+    )
+    paths = (path for path in plan.sources if isinstance(path, str | os.PathLike))
+    if built := next((path for path in paths if header_of(path)), None):
+        yield _rewrites(EvalSetFile(built), plan, kinds)
+        return
+    only_prompts = set(kinds) <= set(PROMPT_SETS)
+    require(only_prompts or not reference, "--reference is for the set `instructions` alone.")
+    with contextlib.ExitStack() as stack:
+
+        def run(plan: Plan) -> Sources:
+            step = Step("evalset", _with_prompt_ids, output="rows")
+            tables = stack.enter_context(run_to_tables(plan.then(step)))
+            counts = tables.result.counts[:-1]
+            return Sources(lambda: tables.of("rows"), counts, plan.options.word_counter)
+
+        if reference:
+            yield run(_as_prompts(plan, reference))
+            return
+        try:
+            dedup = dataclasses.replace(pairs.dedup()._plan.steps[-1], function=_dedup)
+            sources = run(pairs.clean()._plan.then(dedup))
+        except PrefdataError as not_pairs:
+            if not only_prompts:
+                raise
+            try:
+                sources = run(_as_prompts(plan, "output" if "instructions" in kinds else None))
+            except PrefdataError as not_prompts:
+                same = str(not_prompts) == str(not_pairs)
+                both = f"As pairs: {not_pairs} As prompts: {not_prompts}"
+                raise (not_pairs if same else PrefdataError(both)) from None
+        yield sources
+
+
+def with_styles(table: pa.Table, column: str) -> pa.Array:
+    """The column, told apart by RM-Bench's styles: a text may stand for two, and counts twice."""
+    names = [column, *(name for name in STYLES if name in table.column_names)]
+    joined = pl.concat_str(pl.all().cast(pl.String), separator=" ", ignore_nulls=True)
+    return pl.DataFrame(table.select(names)).select(joined).to_series().to_arrow()
+
+
+def _dedup(table: pa.Table, tally: Tally) -> pa.Table:
+    keys = {name: with_styles(table, name).cast(pa.string()) for name in ("id", PAIR_KEY)}
+    keys |= {ORDER: table[ORDER], "place": np.arange(len(table))}
+    return table.take(cleaning.dedup(pa.table(keys), tally)["place"])
+
+
+def _with_prompt_ids(table: pa.Table, tally: Tally) -> pa.Table:
+    names = table.column_names
+    for index, name in enumerate(names):
+        if name in _TAKEN:
+            while name in _TAKEN or name in names:
+                name = f"source_{name}"
+            names[index] = name
+    table = table.rename_columns(names).take(np.argsort(numbers(table[ORDER])))
+    ids = [f"{number:016x}" for number in prompt_hashes(table["prompt"]).tolist()]
+    return table.append_column("prompt_id", pa.array(ids, pa.string()))
+
+
+def _as_prompts(plan: Plan, reference: str | None) -> Plan:
+    options = dataclasses.replace(plan.options, prompts_only=True)
+    settings = {"column": reference, "word_counter": options.word_counter}
+    return dataclasses.replace(plan, options=options).then(
+        Step("references", _with_references, settings)
+    )
+
+
+def _with_references(
+    table: pa.Table, tally: Tally, *, column: str | None, word_counter: str
+) -> pa.Table:
+    """Check rows that were read as bare prompts, and make `column` both of their responses."""
+    prompt = Messages(table["prompt"])
+    ends = prompt.offsets[1:][prompt.sizes > 0] - 1
+    require(
+        not prompt.has_role("assistant")[ends].any(),
+        "A prompt ends with the assistant's reply. Name the right one with --column prompt=NAME.",
+    )
+    asks = prompt.has_role("user") & pl.Series(prompt.contents).str.contains(r"\S").to_numpy()
+    table = tally.drop(table, {"empty_prompt": ~prompt.any_per_row(asks)})
+    if column is None:
+        return table
+    require(
+        column in table.column_names and pl.Series(table[column]).dtype == pl.String,
+        f"The input has no text column {column!r}. Name the reference answers, one to a row, "
+        "with --reference NAME.",
+    )
+    texts = table[column].to_pylist()
+    answers = messages_column([(Message("assistant", text or ""),) for text in texts])
+    for side in WORDS:
+        table = with_column(table, side, answers)
+    return with_word_counts(table.drop_columns(column), word_counter)
+
+
+def _rewrites(file: EvalSetFile, plan: Plan, kinds: Sequence[str]) -> Sources:
+    """The rows of a `quality` set, from which the paper makes two further sets."""
+    facts = pl.DataFrame(file.facts()).filter(set="quality")
+    require(
+        set(kinds) <= set(_FROM_QUALITY) and len(facts) and len(plan.sources) == 1,
+        f"{file.name} is an evaluation set already. Start from the pairs that it was made from; "
+        "only `length` and `satisfied` can be made from one `quality` set.",
+    )
+    require(not plan.steps, f"{file.name} cannot be filtered. Filter when you make it.")
+
+    def parts() -> Iterator[pa.Table]:
+        # Rewrites cost a model's time, so there are never too many to hold at once.
+        table = pa.concat_tables(file.tables(1 << 16))
+        table = table.filter(numbers(table["set"]) == "quality").combine_chunks()
+        table = table.rename_columns({f"{side}_words": name for side, name in WORDS.items()})
+        table = table.drop_columns(["rejected_prompt", "weight", "direction", "word_limit"])
+        yield table.append_column(ORDER, pa.array(np.arange(len(table))))
+
+    return Sources(parts, [], facts["word_counter"][0], are_rewrites=True)

@@ -1,0 +1,123 @@
+"""`prefdata.judge`: a language model's verdicts on what a policy wrote."""
+
+import functools
+import os
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from prefdata.errors import require, require_choice
+from prefdata.evalsets.results import (
+    answered,
+    claim_results,
+    read_results,
+    results_table,
+    write_results,
+)
+from prefdata.llm.client import Client
+from prefdata.llm.prompting import Unusable, transcript, verdict_in
+from prefdata.llm.server import Server
+
+Row = dict[str, Any]
+StrPath = str | os.PathLike[str]
+
+_CARRIED = ("model", "key", "id", "prompt_id", "set", "direction", "word_limit")
+_POINTS = {"win": 1.0, "tie": 0.5, "loss": 0.0}
+_CRITERION = "criterion-"
+
+
+def judge(
+    generations: StrPath,
+    out: StrPath | None,
+    server: Server,
+    *,
+    baseline: StrPath | None = None,
+    criterion: str | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+    dry_run: bool = False,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> dict[str, Any]:
+    """Compare each reply with `baseline`'s in both orders, or pass or fail it on a `criterion`.
+
+    Writes the verdicts to `out`, and returns their number, those skipped by reason, and the usage.
+    """
+    require(
+        (baseline is None) != (criterion is None),
+        "Pass either --baseline FILE, to compare with, or --criterion safety, to pass or fail.",
+    )
+    require(out or dry_run, "Name a file for the verdicts with --out.")
+    target = claim_results(out, overwrite) if out and not dry_run else None
+    rows = answered(read_results(generations))
+    client = Client(server, seed, progress, dry_run=dry_run)
+    if baseline is None:
+        known = [n.removeprefix(_CRITERION) for n in client.prompts if n.startswith(_CRITERION)]
+        require_choice("criterion", criterion or "", known)
+        task = functools.partial(_check, client, criterion or "")
+    else:
+        task = functools.partial(_compare, client, _baseline_rows(baseline))
+
+    asked = Counter(row["model"] for row in rows)
+    verdicts, skipped = [], Counter[str]()
+    for row, outcome in zip(rows, client.map(task, rows, "Judging"), strict=True):
+        if isinstance(outcome, Unusable):
+            skipped[outcome.reason] += 1
+        else:
+            carried = {name: row[name] for name in _CARRIED if name in row}
+            verdicts.append(
+                carried | {"judge": server.model, "asked": asked[row["model"]]} | outcome
+            )
+    if target:
+        require(
+            verdicts,
+            f"No reply got a verdict. Skipped: {dict(skipped)}. Check that the files answer the "
+            "same prompts, and that the judge ends with a line such as `Verdict: A`.",
+        )
+        write_results(results_table("verdicts", verdicts), target)
+    return {
+        "verdicts": len(verdicts),
+        "skipped": dict(sorted(skipped.items())),
+        "usage": client.usage(),
+    }
+
+
+def _baseline_rows(path: StrPath) -> dict[str, Row]:
+    rows = answered(read_results(path))
+    models = sorted({row["model"] for row in rows})
+    require(len(models) == 1, f"{path} has replies of {', '.join(models)}. Keep one model's.")
+    return {row["key"]: row for row in rows if row["output"] is not None}
+
+
+def _check(client: Client, criterion: str, row: Row) -> Row:
+    if row["output"] is None:
+        raise Unusable("no_output")
+    texts = {"CONVERSATION": transcript(row["prompt"]), "RESPONSE": row["output"]}
+    read = functools.partial(verdict_in, choices=("pass", "fail"))
+    verdict = client.ask(_CRITERION + criterion, texts, read, stand_in="Verdict: pass")
+    return {"criterion": criterion, "passed": verdict == "pass"}
+
+
+def _compare(client: Client, baseline: dict[str, Row], row: Row) -> Row:
+    if row["output"] is None:
+        raise Unusable("no_output")
+    if (other := baseline.get(row["key"])) is None:
+        raise Unusable("not_in_baseline")
+    ours, theirs = row["output"], other["output"]
+
+    def ask(first: str, second: str, our_letter: str) -> str:
+        if first == second:
+            return "tie"
+        texts = {"CONVERSATION": transcript(row["prompt"]), "A": first, "B": second}
+        read = functools.partial(verdict_in, choices=("a", "b", "tie"))
+        verdict = client.ask("compare", texts, read, stand_in="Verdict: tie")
+        return {our_letter: "win", "tie": "tie"}.get(verdict, "loss")
+
+    shown_first, shown_second = ask(ours, theirs, "a"), ask(theirs, ours, "b")
+    return {
+        "baseline": other["model"],
+        "preference": 1 + (_POINTS[shown_first] + _POINTS[shown_second]) / 2,
+        "shown_first": shown_first,
+        "shown_second": shown_second,
+        "model_chars": len(ours),
+        "baseline_chars": len(theirs),
+    }

@@ -1,0 +1,138 @@
+"""Send requests: within a cap, waiting when told to, and with the key kept out of sight."""
+
+import email.utils
+import json
+import logging
+import os
+import random
+import threading
+import time
+from typing import Any, TypedDict
+
+from prefdata.errors import PrefdataError, Resumable, import_extra, require
+from prefdata.llm.prompting import Unusable
+from prefdata.llm.server import Server
+
+logger = logging.getLogger(__name__)
+
+_BUSY = (408, 409, 429)
+_ABOUT_ONE_REQUEST = (400, 413, 422)  # Such as a text that is too long for the model.
+_REJECTIONS_BEFORE_DOUBT = 16
+_LONGEST_WAIT_SECONDS = 3600
+
+
+class Reply(TypedDict):
+    text: str
+    finish_reason: str | None
+    refused: bool
+    input_tokens: int
+    output_tokens: int
+
+
+class Stopped(Exception):
+    """Another thread met an error, or the user interrupted."""
+
+
+class Transport:
+    def __init__(self, server: Server) -> None:
+        self._server, self._openai = server, import_extra("openai", "llm")
+        self._key = os.environ.get(server.api_key_env or "", "").strip()
+        require(
+            not server.api_key_env
+            or (self._key.isascii() and self._key.isprintable() and self._key),
+            "The variable that --api-key-env names holds no key. Set it, and pass its name.",
+        )
+        self._client = self._openai.OpenAI(
+            base_url=server.base_url,
+            api_key=self._key or "none",  # Never OPENAI_API_KEY, unless the user asks for it.
+            timeout=server.timeout,
+            max_retries=0,  # The client's own would escape the cap, and pause one thread only.
+        )
+        self.stop = threading.Event()
+        self.calls = 0
+        self._answered = self._rejected = 0
+        self._not_before = 0.0
+        self._lock = threading.Lock()
+
+    def send(self, body: dict[str, Any]) -> Reply:
+        for retry in range(self._server.retries + 1):
+            self._take_turn()
+            try:
+                raw = self._client.chat.completions.with_raw_response.create(
+                    model=body["model"], messages=body["messages"], extra_body=body
+                )
+                reply = self._read(raw.text)
+                self._answered += 1
+                return reply
+            except self._openai.APIStatusError as error:
+                problem = f"HTTP {error.status_code}, {self._hide(error.response.text)[:300]}"
+                if error.status_code < 500 and error.status_code not in _BUSY:
+                    raise self._refusal(error.status_code, problem) from None
+                wait = _retry_after(error.response.headers.get("retry-after", ""))
+            except self._openai.APIConnectionError as error:
+                problem, wait = self._hide(str(error.__cause__ or error)), None
+            except (ValueError, LookupError, TypeError, AttributeError):
+                problem, wait = "its answer is not a chat completion", None
+            if wait is None:
+                wait = min(30, 2**retry) * random.uniform(0.5, 1)
+            elif wait > _LONGEST_WAIT_SECONDS:
+                raise Resumable(f"{self._server.base_url} asks for a wait of {wait:,.0f} seconds.")
+            with self._lock:
+                self._not_before = max(self._not_before, time.monotonic() + wait)
+        raise Resumable(f"{self._server.base_url} keeps failing ({problem}). Check the server.")
+
+    def _take_turn(self) -> None:
+        while not self.stop.is_set() and (wait := self._not_before - time.monotonic()) > 0:
+            self.stop.wait(wait)
+        if self.stop.is_set():
+            raise Stopped
+        with self._lock:
+            if self.calls == self._server.max_calls:
+                raise Resumable(
+                    f"Stopped at --max-calls {self.calls}, with work left. The replies are cached."
+                )
+            self.calls += 1
+
+    def _read(self, answer: str) -> Reply:
+        completion = json.loads(answer)
+        choice, usage = completion["choices"][0], completion.get("usage") or {}
+        text = choice["message"].get("content") or ""
+        return {
+            "text": self._hide(text).encode(errors="replace").decode(),
+            "finish_reason": choice.get("finish_reason"),
+            "refused": bool(choice["message"].get("refusal")),
+            "input_tokens": int(usage.get("prompt_tokens") or 0),
+            "output_tokens": int(usage.get("completion_tokens") or 0),
+        }
+
+    def _refusal(self, status: int, problem: str) -> Exception:
+        with self._lock:
+            self._rejected += 1
+            is_first = self._rejected == 1
+            all_fail = not self._answered and self._rejected >= _REJECTIONS_BEFORE_DOUBT
+        if status not in _ABOUT_ONE_REQUEST or all_fail:
+            return PrefdataError(
+                f"{self._server.base_url} refuses the requests ({problem}). "
+                "Check --base-url, --model, --api-key-env, --max-tokens and --extra-body."
+            )
+        if is_first:
+            logger.warning("the server rejected a request (%s)", problem)
+        return Unusable("rejected_by_server", final=True)
+
+    def count_as_working(self) -> None:
+        """A cached reply also shows that the settings are right."""
+        self._answered += 1
+
+    def _hide(self, text: str) -> str:
+        # A few characters are a local server's placeholder, which ordinary words may contain.
+        return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+
+
+def _retry_after(header: str) -> float | None:
+    """Seconds to wait, from a number of them or from a date."""
+    try:
+        seconds = float(header)
+    except ValueError:
+        date = email.utils.parsedate_tz(header)
+        return email.utils.mktime_tz(date) - time.time() if date else None
+    return seconds if seconds >= 0 else None

@@ -54,7 +54,7 @@ class ChatEncoder:
             self.ending = self.chats(question, [_MARKER], None)[0].ending
         except Skip as error:
             raise PrefdataError(
-                f"The chat template fails on one question and its reply ({error.__cause__ or error})"
+                f"The chat template fails on a simple chat ({error.__cause__ or error})"
                 ". Pass another with --chat-template."
             ) from error
 
@@ -145,5 +145,5 @@ def _read_template(path: str) -> str:
         return Path(path).read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise PrefdataError(
-            f"Cannot read the chat template {path[:200]}. Name a UTF-8 Jinja file, `plain` or `pair`."
+            f"Cannot read the chat template {path[:200]}. Name a Jinja file, `plain` or `pair`."
         ) from error

@@ -1,5 +1,6 @@
 """From a shard's ids back to text."""
 
+import os
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
@@ -19,15 +20,9 @@ class Decoder:
         """
         prefixes = accumulate(list(run) for run in runs)
         texts = [self.tokenizer.decode(ids, skip_special_tokens=False) for ids in prefixes]
-        return [text[shared_length(before, text) :] for before, text in pairwise(["", *texts])]
-
-    def encode(self, text: str) -> list[int]:
-        (encoding,) = self.tokenizer.encode_batch_fast([text], add_special_tokens=False)
-        return list(encoding.ids)
+        return [text[_shared_length(before, text) :] for before, text in pairwise(["", *texts])]
 
 
-def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
-    if first == second[: len(first)]:
-        return len(first)
-    differences = (n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differences, len(second))
+def _shared_length(first: str, second: str) -> int:
+    # A run that ends inside a character decodes to U+FFFD, which the next run then replaces.
+    return len(first if second.startswith(first) else os.path.commonprefix([first, second]))

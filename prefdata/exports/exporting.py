@@ -13,7 +13,7 @@ import pyarrow as pa
 from prefdata.errors import require, require_choice
 from prefdata.exports.decoding import Decoder
 from prefdata.exports.sequences import RC_KINDS, Sequences, as_lists, is_rc, longest_side
-from prefdata.exports.trl_text import as_text
+from prefdata.exports.trl_text import TrlText
 from prefdata.exports.writers import write_dataset_folder, write_jsonl, write_parquet
 from prefdata.schema import mask_of, strings, with_column
 from prefdata.shards.format import FOLDERS, MANIFEST, PACK_FOLDERS, SIDES
@@ -21,6 +21,7 @@ from prefdata.shards.reader import Shards, files_in, open_shards, read_row_group
 from prefdata.shards.unpack import groups_of, pairs_of
 from prefdata.spans import Spans, numbers
 from prefdata.storage import Location
+from prefdata.tokens.encoder import FastokensDisagrees
 
 logger = logging.getLogger(__name__)
 
@@ -57,9 +58,15 @@ def export(
     require_choice("Rc-BT scoring", rc_scoring, ("joint", "response"))
     if not isinstance(shards, Shards):
         shards = open_shards(shards, checksums=True)
-    job = _Export(shards, format, split, rc_scoring == "joint", ignore_weights, drop_inexact)
+    settings = (shards, format, split, rc_scoring == "joint", ignore_weights, drop_inexact)
+    job = _Export(*settings)
     job.refuse_what_cannot_be_expressed()
-    _WRITERS[format](job.tables(), _target(shards, format, out, overwrite))
+    write, target = _WRITERS[format], _target(shards, format, out, overwrite)
+    try:
+        write(job.tables(fastokens=True), target)
+    except FastokensDisagrees:
+        job = _Export(*settings)
+        write(job.tables(fastokens=False), target)
     job.warn()
     return {
         "pairs": job.kinds.total(),
@@ -131,11 +138,11 @@ class _Export:
             f"{format} keeps the weights in a column. Leave out --ignore-weights.",
         )
 
-    def tables(self) -> Iterator[pa.Table]:
-        decoder = Decoder(self.shards) if self.format == "trl-dpo" else None
+    def tables(self, *, fastokens: bool) -> Iterator[pa.Table]:
+        text = TrlText(self.shards, fastokens=fastokens) if self.format == "trl-dpo" else None
         for file in files_in(self.shards, PACK_FOLDERS[self.split]):
             batches = (pa.table(pairs_of(groups_of(packs))) for packs in read_row_groups(file))
-            for pairs in self._with_text(batches, decoder) if decoder else batches:
+            for pairs in self._with_text(batches, text) if text else batches:
                 if len(pairs):
                     self._count(pairs)
                     yield self._columns(pairs)
@@ -170,11 +177,11 @@ class _Export:
                     pad,
                 )
 
-    def _with_text(self, batches: Iterator[pa.Table], decoder: Decoder) -> Iterator[pa.Table]:
+    def _with_text(self, batches: Iterator[pa.Table], text: TrlText) -> Iterator[pa.Table]:
         """Takes a whole file, since the pairs made from one row may lie in several of its packs."""
         checked, spoilt = [], set[str]()
         for pairs in batches:
-            columns, inexact = as_text(pairs, decoder)
+            pairs, inexact = text.add_to(pairs)
             ids = strings(pairs["id"])
             require(
                 self.drop_inexact or not inexact.any(),
@@ -183,8 +190,6 @@ class _Export:
                 "with --format parquet and prefdata.exports.trl.DPOTrainer, or pass "
                 "--drop-inexact to leave out and count such pairs.",
             )
-            for name, column in columns.items():
-                pairs = pairs.append_column(name, column)
             self.dropped["text_encodes_differently"] += int(inexact.sum())
             spoilt.update(ids.filter(inexact & is_rc(pairs)))
             checked.append(pairs.filter(~inexact))

@@ -4,41 +4,58 @@ Each part is one message of text that is already rendered, and each row brings a
 that only joins them. So TRL adds no turn marker, and no EOS to a response that POET cut.
 """
 
+import dataclasses
+
 import numpy as np
 import pyarrow as pa
 
-from prefdata.exports.decoding import Decoder, shared_length
+from prefdata.exports.decoding import Decoder
 from prefdata.exports.sequences import Sequences
 from prefdata.schema import Message, messages_column
 from prefdata.shards.format import SIDES
+from prefdata.shards.reader import Shards, stored_tokenizer
 from prefdata.spans import Mask
+from prefdata.tally import Tally
+from prefdata.tokens.chat import ChatTokenizer
+from prefdata.tokens.encoder import Encoder
 
 _JOINING_TEMPLATE = "{% for message in messages %}{{ message['content'] }}{% endfor %}"
 
 
-def as_text(pairs: pa.Table, decoder: Decoder) -> tuple[dict[str, pa.Array], Mask]:
-    """The columns, and the rows that TRL would tokenize or divide differently."""
-    sides = {side: Sequences.of(pairs, side) for side in SIDES}
-    texts: dict[str, list[str]] = {"prompt": [], "chosen": [], "rejected": []}
-    inexact = np.zeros(len(pairs), bool)
-    for row, boundary in enumerate(sides["chosen"].unscored.tolist()):
-        wholes = [sequences.ids.row(row).tolist() for sequences in sides.values()]
-        (prompt, chosen), (_, rejected) = (
-            decoder.parts(ids[:boundary], ids[boundary:]) for ids in wholes
-        )
-        for name, text in zip(texts, (prompt, chosen, rejected), strict=True):
-            texts[name].append(text)
+class TrlText:
+    def __init__(self, shards: Shards, *, fastokens: bool) -> None:
+        tokenizer = ChatTokenizer.from_entry(shards.manifest["tokenizer"], stored_tokenizer(shards))
+        # Where `prepare` did without fastokens, it was told to or found it wrong.
+        step = next(step for step in shards.manifest["recipe"] if step["step"] == "tokenize")
+        fastokens = fastokens and step["tokenizer"]["fastokens"]
+        self._encoder = Encoder(dataclasses.replace(tokenizer, use_fastokens=fastokens))
+        self._decoder = Decoder(shards)
+
+    def add_to(self, pairs: pa.Table) -> tuple[pa.Table, Mask]:
+        """The pairs with TRL's columns, and the rows that it would tokenize or divide otherwise."""
+        sides = {side: Sequences.of(pairs, side) for side in SIDES}
+        texts: dict[str, list[str]] = {}
+        for side, sequences in sides.items():
+            prompts, scored = sequences.prompts, sequences.scored
+            parts = [
+                self._decoder.parts(prompts.row(row).tolist(), scored.row(row).tolist())
+                for row in range(len(pairs))
+            ]
+            texts |= {"prompt": [part[0] for part in parts], side: [part[1] for part in parts]}
+
+        alone = self._encoder.encode(texts["prompt"], Tally("export"))
+        exact, boundaries = np.ones(len(pairs), bool), []
+        for side, sequences in sides.items():
+            chats = list(map(str.__add__, texts["prompt"], texts[side]))
+            exact &= self._encoder.encode(chats, Tally("export")).equals(sequences.ids)
+            boundaries.append(alone.common_prefix(sequences.ids))
         # TRL starts scoring where the prompt's own ids first differ from either side's.
-        alone = decoder.encode(prompt)
-        inexact[row] = (
-            wholes != [decoder.encode(prompt + chosen), decoder.encode(prompt + rejected)]
-            or min(shared_length(alone, ids) for ids in wholes) != boundary
-        )
-    columns = {
-        name: messages_column(
-            [(Message("user" if name == "prompt" else "assistant", text),) for text in column]
-        )
-        for name, column in texts.items()
-    }
-    template = pa.repeat(pa.scalar({"chat_template": _JOINING_TEMPLATE}), len(pairs))
-    return columns | {"chat_template_kwargs": template}, inexact
+        exact &= np.minimum(*boundaries) == sides["chosen"].unscored
+
+        for name, column in texts.items():
+            role = "user" if name == "prompt" else "assistant"
+            pairs = pairs.append_column(
+                name, messages_column([(Message(role, t),) for t in column])
+            )
+        template = pa.repeat(pa.scalar({"chat_template": _JOINING_TEMPLATE}), len(pairs))
+        return pairs.append_column("chat_template_kwargs", template), ~exact

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import fastokens
 import pyarrow.parquet as pq
 import pytest
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
@@ -157,3 +158,19 @@ def test_exporting_needs_no_trainer(prepared, tmp_path):
         "assert not {'torch', 'trl', 'datasets', 'transformers'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", code, prepared("poet"), tmp_path / "out"], check=True)
+
+
+def test_a_fast_tokenizer_that_errs_is_replaced(prepared, tmp_path, monkeypatch):
+    settings = {"format": "trl-dpo", "drop_inexact": True}
+    expected = prefdata.export(prepared("han"), out=tmp_path / "right", **settings)
+
+    class ErrsOnOurWords:
+        def __init__(self, text):
+            self.real = fastokens.Tokenizer.from_json_str(text)
+
+        def encode_batch_flat(self, texts):
+            return self.real.encode_batch_flat([text.replace("user", "moon") for text in texts])
+
+    monkeypatch.setattr("prefdata.tokens.encoder._load_fastokens", ErrsOnOurWords)
+    assert prefdata.export(prepared("han"), out=tmp_path / "again", **settings) == expected
+    assert (tmp_path / "again").read_bytes() == (tmp_path / "right").read_bytes()

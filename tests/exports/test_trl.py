@@ -1,5 +1,8 @@
 """Train in real TRL on each export, and get our own trainer's ids, losses and gradients."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 import prefdata
@@ -134,3 +137,20 @@ def test_our_subclass_refuses_another_method(pipelines, llama, tmp_path, name, s
         DPOTrainer(
             llama, args=trl.DPOConfig(tmp_path, **SETTINGS, **settings), train_dataset=dataset
         )
+
+
+def test_the_recipes_in_the_docs_run(llama, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    page = (Path(__file__).parents[2] / "docs" / "exporting.md").read_text(encoding="utf-8")
+    dpo, reward = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    script = {"datasets": datasets, "trl": trl, "model": llama, "model_name": llama}
+    script["dataset"] = datasets.Dataset.from_list(tiny.make_rows(4))
+
+    script["args"] = trl.DPOConfig(tmp_path, **SETTINGS)
+    exec(dpo, script)
+    assert [len(a) - len(b) for (a, _), (b, _) in their_pairs(script["trainer"])] == [0] * 4
+
+    script["args"] = trl.RewardConfig(tmp_path, **SETTINGS)
+    exec(reward, script)
+    assert len(their_pairs(script["trainer"])) == 3 * 4

@@ -75,7 +75,7 @@ def _overlap(figures: Figures) -> Iterator[str]:
     for overlap in figures["eval_sets"]:
         if overlap["pairs"]:
             yield (
-                f"{overlap['name']} has the prompt of {_pairs(overlap['pairs'])}. Pass it to "
+                f"{overlap['name']} shares prompts with {_pairs(overlap['pairs'])}. Pass it to "
                 "prepare --exclude-prompts, or scores on it will flatter the model."
             )
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from prefdata.llm.judging import judge
     from prefdata.llm.server import Server
     from prefdata.pipeline import PackedPairs, Pairs, TokenizedPairs, read
+    from prefdata.reports.evaluation.build import report
     from prefdata.reports.inspection import Inspection, inspect
     from prefdata.reports.showing import show
     from prefdata.shards.reader import Shards, open_shards
@@ -32,6 +33,7 @@ __all__ = [
     "judge",
     "open_shards",
     "read",
+    "report",
     "show",
     "verify",
 ]
@@ -46,6 +48,7 @@ _HOMES = {
     "prefdata.pipeline": ("PackedPairs", "Pairs", "TokenizedPairs", "read"),
     "prefdata.reports.inspection": ("Inspection", "inspect"),
     "prefdata.reports.showing": ("show",),
+    "prefdata.reports.evaluation.build": ("report",),
     "prefdata.shards.reader": ("Shards", "open_shards"),
 }
 

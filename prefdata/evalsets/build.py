@@ -42,6 +42,7 @@ _WITH_A_MODEL: dict[str, Builder] = {
     "multi-length": rewrites.multi_length,
 }
 _BUILDERS = _WITHOUT_A_MODEL | _WITH_A_MODEL
+KINDS = tuple(_BUILDERS)
 _ROWS_IN_GROUP = 8192
 
 

@@ -37,7 +37,8 @@ class Client:
     ) -> None:
         self.server, self._seed, self._progress = server, seed, progress or (lambda *_: None)
         self.prompts = load_prompts(server.prompts)
-        self._transport = None if dry_run else Transport(server)
+        self._stop = threading.Event()
+        self._transport = None if dry_run else Transport(server, self._stop)
         self._cache = Location.of(server.cache or _default_cache())
         self._usage: Counter[str] = Counter()
         self._lock = threading.Lock()
@@ -60,6 +61,9 @@ class Client:
                 return task(item)
             except Unusable as failure:
                 return failure
+            except BaseException:
+                self._stop.set()
+                raise
 
         with ThreadPoolExecutor(self.server.concurrency) as threads:
             try:
@@ -70,8 +74,7 @@ class Client:
                     self._progress(title, done, len(items))
             except BaseException:
                 # Requests under way are paid for, so they finish and reach the cache.
-                if self._transport:
-                    self._transport.stop.set()
+                self._stop.set()
                 threads.shutdown(cancel_futures=True)
                 raise
         return [future.result() for future in futures]

@@ -34,7 +34,7 @@ class Stopped(Exception):
 
 
 class Transport:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, stop: threading.Event) -> None:
         self._server, self._openai = server, import_extra("openai", "llm")
         self._key = os.environ.get(server.api_key_env or "", "").strip()
         require(
@@ -48,7 +48,7 @@ class Transport:
             timeout=server.timeout,
             max_retries=0,  # The client's own would escape the cap, and pause one thread only.
         )
-        self.stop = threading.Event()
+        self._stop = stop
         self.calls = 0
         self._answered = self._rejected = 0
         self._not_before = 0.0
@@ -82,9 +82,9 @@ class Transport:
         raise Resumable(f"{self._server.base_url} keeps failing ({problem}). Check the server.")
 
     def _take_turn(self) -> None:
-        while not self.stop.is_set() and (wait := self._not_before - time.monotonic()) > 0:
-            self.stop.wait(wait)
-        if self.stop.is_set():
+        while not self._stop.is_set() and (wait := self._not_before - time.monotonic()) > 0:
+            self._stop.wait(wait)
+        if self._stop.is_set():
             raise Stopped
         with self._lock:
             if self.calls == self._server.max_calls:

@@ -1,0 +1,59 @@
+"""Say whether models learned quality or length, from their scores, generations and verdicts."""
+
+import argparse
+import json
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from prefdata.errors import require
+from prefdata.settings import add_flags, load, setting
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ReportSettings:
+    files: tuple[str, ...] = setting(
+        (),
+        "scores, generations, verdicts or a run's folder; NAME=FILE names the model. "
+        "Others are compared with the first",
+        metavar="FILE",
+        positional=True,
+    )
+    json: bool = setting(False, "print JSON instead of tables")
+    html: str | None = setting(None, "also write one self-contained page", metavar="FILE")
+    overwrite: bool = setting(False, "replace that page")
+    seed: int = setting(0, "of the resamples")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser, ReportSettings, recipe=False)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    settings = load(ReportSettings, arguments, "report")
+    require(settings.files, "Name a file of scores, generations or verdicts, or a run's folder.")
+
+    from prefdata.evalsets.format import claim_output
+    from prefdata.reports.evaluation.build import report
+    from prefdata.reports.evaluation.text import print_report
+
+    page = claim_output(settings.html, settings.overwrite) if settings.html else None
+    figures = report(*map(_named, settings.files), seed=settings.seed)
+    if page:
+        from prefdata.reports.evaluation.html import report_page
+
+        page.write_bytes(report_page(figures).encode())
+        logger.info("Wrote %s", settings.html)
+    if settings.json:
+        print(json.dumps(figures, indent=1, allow_nan=False))
+    else:
+        print_report(figures)
+
+
+def _named(argument: str) -> str | dict[str, str]:
+    """A path may hold `=` too, as in lr=1e-5/scores.parquet, and is taken as one if it exists."""
+    name, _, path = argument.partition("=")
+    is_path = not path or "://" in name or Path(argument).exists()
+    return argument if is_path else {name: path}

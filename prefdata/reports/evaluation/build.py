@@ -1,0 +1,188 @@
+"""`prefdata.report`: from files of results to figures with intervals."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from prefdata.evalsets.results import GENERATED
+from prefdata.evalsets.strata import FEW_PAIRS
+from prefdata.reports.evaluation import policies
+from prefdata.reports.evaluation.catalogue import METRICS
+from prefdata.reports.evaluation.figures import Figures
+from prefdata.reports.evaluation.inputs import Inputs, StrPath, read_inputs
+from prefdata.reports.evaluation.resampling import RESAMPLES, Estimate, Resampler
+from prefdata.reports.evaluation.rewards import RewardFigures
+
+Report = dict[str, Any]
+
+FORMAT_VERSION = 1
+_BIASED, _SURELY_LITTLE = 0.05, 0.10  # Distances of "picks the longer reply" from a half.
+_TRAINING_POINTS = 200
+_TRAINING_CURVES = (
+    *("loss", "eval_loss", "eval_accuracy", "eval_length_correlation"),
+    *("eval_accuracy_chosen_longer", "eval_accuracy_chosen_shorter"),
+)
+
+
+def report(*files: StrPath | Mapping[str, StrPath], seed: int = 0) -> Report:
+    """The figures of `prefdata report --json`. A mapping gives a name to each file's model.
+
+    Files hold scores, generations or verdicts; a run's folder adds its training curves.
+    """
+    named: list[tuple[str | None, StrPath]] = []
+    for file in files:
+        named += file.items() if isinstance(file, Mapping) else [(None, file)]
+    inputs = read_inputs(named)
+    frames = (inputs.scores, inputs.generations, inputs.verdicts)
+    resampler = Resampler(pl.concat([frame["prompt_id"] for frame in frames]), seed)
+    scores, generations, verdicts = map(resampler.with_blocks, frames)
+    pairs, replies = scores.filter(pl.col("set") != GENERATED), scores.filter(set=GENERATED)
+
+    scorers = {model: RewardFigures(rows, resampler) for model, _, rows in _by_model(pairs)}
+    measured: list[tuple[str, str, Figures]] = [(name, "", own) for name, own in scorers.items()]
+    for frame, measure in (
+        (generations, policies.of_generations),
+        (replies, policies.of_scored_replies),
+        (verdicts, policies.of_verdicts),
+    ):
+        measured += [
+            (m, context, measure(rows, resampler)) for m, context, rows in _by_model(frame)
+        ]
+
+    metrics = _metrics(measured)
+    return {
+        "format_version": FORMAT_VERSION,
+        "resamples": RESAMPLES,
+        "seed": seed,
+        "length_bias": {
+            name: _bias(entry) for name, entry in metrics.get("picks_longer", {}).items()
+        },
+        "metrics": metrics,
+        "pick_the_longer": _pick_the_longer(pairs, resampler),
+        "curves": _curves(measured),
+        "scales": {n: {"mean": own.score_mean, "sd": own.score_sd} for n, own in scorers.items()},
+        "training": {name: _training(rows) for name, rows in inputs.runs.items()},
+        "notes": [*inputs.notes, *_cautions(inputs, scorers)],
+    }
+
+
+def _by_model(rows: pl.DataFrame) -> Iterator[tuple[str, str, pl.DataFrame]]:
+    for (model, context), own in rows.partition_by("model", "context", as_dict=True).items():
+        yield model, context, own
+
+
+def _labelled(entries: Sequence[tuple[str, str, Any]]) -> Iterator[tuple[str, str, Any]]:
+    """Add the context to a model's name wherever one figure has several."""
+    several = len({context for _, context, _ in entries}) > 1
+    for model, context, value in entries:
+        yield f"{model} ({context})" if several else model, context, value
+
+
+def _metrics(measured: list[tuple[str, str, Figures]]) -> dict[str, dict[str, Any]]:
+    metrics: dict[str, dict[str, Any]] = {}
+    for name in METRICS:
+        entries = [
+            (m, context, own.metrics[name]) for m, context, own in measured if name in own.metrics
+        ]
+        firsts: dict[str, tuple[str, Estimate]] = {}
+        for label, context, estimate in _labelled(entries):
+            if not math.isfinite(estimate.samples[0]):
+                continue
+            first_label, first = firsts.setdefault(context, (label, estimate))
+            difference = None
+            if first is not estimate:
+                paired = estimate.having(estimate.samples - first.samples).to_json()
+                difference = {"from": first_label} | {
+                    k: paired[k] for k in ("value", "low", "high")
+                }
+            entry = estimate.to_json() | {"context": context, "difference": difference}
+            metrics.setdefault(name, {})[label] = entry
+    return metrics
+
+
+def _curves(measured: list[tuple[str, str, Figures]]) -> dict[str, dict[str, list[Any]]]:
+    curves = {}
+    for name in dict.fromkeys(name for _, _, own in measured for name in own.curves):
+        entries = [
+            (m, context, own.curves[name]) for m, context, own in measured if name in own.curves
+        ]
+        curves[name] = {
+            label: [
+                {"x": x if isinstance(x, str | int) else float(x)} | each.to_json()
+                for x, each in points
+            ]
+            for label, _, points in _labelled(entries)
+        }
+    return curves
+
+
+def _pick_the_longer(pairs: pl.DataFrame, resampler: Resampler) -> dict[str, float]:
+    """The figures of a model whose score is the number of words, on the same rows."""
+    if pairs.is_empty():
+        return {}
+    rows = pairs.filter(pl.col("model") == pl.col("model").first().over("set")).with_columns(
+        chosen_score=pl.col("chosen_words").cast(pl.Float64),
+        rejected_score=pl.col("rejected_words").cast(pl.Float64),
+        chosen_cut_score=pl.lit(None, pl.Float64),
+        prefix_tokens=pl.lit(None, pl.List(pl.Int32)),
+    )
+    values = {
+        name: each.samples[0] for name, each in RewardFigures(rows, resampler).metrics.items()
+    }
+    return {name: float(value) for name, value in values.items() if math.isfinite(value)}
+
+
+def _bias(picks: dict[str, Any]) -> str:
+    if picks["low"] is None or picks["rows"] < FEW_PAIRS:
+        return "unclear"
+    if abs(picks["value"] - 0.5) >= _BIASED and not picks["low"] <= 0.5 <= picks["high"]:
+        return "longer" if picks["value"] > 0.5 else "shorter"
+    return "little" if max(picks["high"] - 0.5, 0.5 - picks["low"]) <= _SURELY_LITTLE else "unclear"
+
+
+def _training(rows: list[dict[str, Any]]) -> dict[str, list[dict[str, float]]]:
+    """Each curve of a run, with neighbouring steps averaged if there are many."""
+    curves = {}
+    for name in _TRAINING_CURVES:
+        points = [
+            (row["step"], row[name]) for row in rows if isinstance(row.get(name), int | float)
+        ]
+        if points := [point for point in points if math.isfinite(point[1])]:
+            parts = np.array_split(np.array(points, float), min(len(points), _TRAINING_POINTS))
+            curves[name] = [
+                dict(zip(("x", "value"), p.mean(axis=0).tolist(), strict=True)) for p in parts
+            ]
+    return curves
+
+
+def _cautions(inputs: Inputs, scorers: dict[str, RewardFigures]) -> Iterator[str]:
+    thin = dict.fromkeys(
+        f"{gap} ({each.rows})"
+        for own in scorers.values()
+        for gap, each in own.curves.get("strata", [])
+        if each.rows < FEW_PAIRS
+    )
+    if thin:
+        yield (
+            f"Too few balanced pairs (under {FEW_PAIRS}) to count for the worst stratum, at these "
+            f"gaps in words: {', '.join(thin)}."
+        )
+    for model, own in scorers.items():
+        for probe in ("empty_prompt", "random_prompt"):
+            if f"{probe}_accuracy" in own.metrics and f"{probe}_agreement" not in own.metrics:
+                yield f"{model}: agreement with {probe} needs scores on the set `plain` too."
+        if not own.score_sd:
+            yield f"{model} gives every reply the same score."
+    for model, _, rows in _by_model(inputs.generations):
+        for count, what in (
+            ((rows["finish_reason"] == "length").sum(), "were cut off, and would have been longer"),
+            (
+                (rows["output"].str.strip_chars() == "").sum(),
+                'are empty, and so meet any "or less"',
+            ),
+        ):
+            if count:
+                yield f"{model}: {count:,} of {len(rows):,} replies {what}."

@@ -1,0 +1,73 @@
+"""Bootstrap intervals. Every figure is a function of sums, so a resample reads no rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from prefdata.spans import Ints
+
+Floats = NDArray[np.float64]
+
+RESAMPLES = 1000
+# Beyond this many prompts, fixed groups of them are resampled, which gives the same spread.
+_MOST_BLOCKS = 2000
+_FEWEST_BLOCKS = 5  # With fewer, an interval would only look narrow.
+
+
+@dataclass(frozen=True)
+class Estimate:
+    samples: Floats  # The figure on the data itself, and then on each resample.
+    rows: int
+    blocks: int
+
+    def having(self, samples: Floats) -> "Estimate":
+        return Estimate(samples, self.rows, self.blocks)
+
+    def to_json(self) -> dict[str, Any]:
+        value, others = self.samples[0], self.samples[1:][np.isfinite(self.samples[1:])]
+        low = high = None
+        if self.blocks >= _FEWEST_BLOCKS and len(others):
+            low, high = np.quantile(others, [0.025, 0.975]).tolist()
+        known = float(value) if np.isfinite(value) else None
+        return {"value": known, "low": low, "high": high, "rows": self.rows}
+
+
+class Resampler:
+    """One set of resamples of the prompts, which all figures and models share."""
+
+    def __init__(self, prompt_ids: pl.Series, seed: int) -> None:
+        prompts = prompt_ids.unique().sort().to_frame("prompt_id")
+        self._count = max(1, min(len(prompts), _MOST_BLOCKS))
+        random = np.random.default_rng(seed % 2**64)
+        self._blocks = prompts.with_columns(block=random.permutation(len(prompts)) % self._count)
+        draws = random.multinomial(self._count, np.full(self._count, 1 / self._count), RESAMPLES)
+        self._weights = np.vstack([np.ones(self._count), draws])
+
+    def with_blocks(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.join(self._blocks, on="prompt_id", maintain_order="left")
+
+    def totals(
+        self, rows: pl.DataFrame, values: Any = None, cells: Ints | None = None, size: int = 1
+    ) -> Floats:
+        """[1 + resamples, size]: the sum of `values`, or the number of rows, in each cell."""
+        places = rows["block"].to_numpy() * size + (0 if cells is None else cells)
+        sums = np.bincount(places, values, self._count * size).reshape(self._count, size)
+        return np.asarray(self._weights @ sums)
+
+    def total(self, rows: pl.DataFrame, values: Any = None) -> Floats:
+        return self.totals(rows, values)[:, 0]
+
+    def estimate(self, rows: pl.DataFrame, samples: Floats) -> Estimate:
+        return Estimate(samples, len(rows), rows["block"].n_unique())
+
+    def mean(self, rows: pl.DataFrame, value: pl.Expr | str) -> Estimate:
+        values = rows.select(value).to_series().cast(pl.Float64).to_numpy()
+        return self.estimate(rows, ratio(self.total(rows, values), self.total(rows)))
+
+
+def ratio(above: Floats, below: Floats) -> Floats:
+    """Not a number where a resample has none of the rows."""
+    return np.divide(above, below, out=np.full(np.shape(above), np.nan), where=below > 0)

@@ -1,11 +1,12 @@
 """The table of text pairs that every transform takes and returns."""
 
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest, xxh3_128_digest, xxh3_128_hexdigest
 
 from prefdata.spans import Ints, Mask, nest, numbers, offsets_of, one_array, owners_of
@@ -48,7 +49,11 @@ def strings(column: pa.Array | pa.ChunkedArray) -> pl.Series:
 
 
 def mask_of(series: pl.Series) -> Mask:
-    return series.fill_null(False).to_numpy()
+    return (series.fill_null(False) if series.has_nulls() else series).to_numpy()
+
+
+def is_among(column: pa.Array | pa.ChunkedArray, values: tuple[str, ...]) -> Mask:
+    return numbers(pc.is_in(column, pa.array(values, column.type)))
 
 
 def with_column(table: pa.Table, name: str, values: pa.Array | Ints) -> pa.Table:
@@ -72,7 +77,7 @@ def without_bookkeeping(table: pa.Table) -> pa.Table:
 def is_kind(table: pa.Table, *kinds: str) -> Mask:
     if "kind" not in table.column_names:
         return np.full(len(table), "original" in kinds)
-    return mask_of(strings(table["kind"]).is_in(kinds))
+    return is_among(table["kind"], kinds)
 
 
 def group_numbers(table: pa.Table) -> Ints:
@@ -102,7 +107,7 @@ class Messages:
         return [name for name in OPTIONAL_FIELDS if name in self.flat.type.names]
 
     def has_role(self, *roles: str) -> Mask:
-        return mask_of(strings(self.flat.field("role")).is_in(roles))
+        return is_among(self.flat.field("role"), roles)
 
     def has_field(self, name: str) -> Mask:
         if name not in self.optional_fields:
@@ -122,12 +127,16 @@ class Messages:
 
     def to_python(self) -> list[Conversation]:
         roles, contents = strings(self.flat.field("role")), strings(self.contents)
-        messages = list(map(Message, roles.to_list(), contents.to_list()))
+        # `tuple.__new__` skips the constructor that a NamedTuple has in Python, at half the time.
+        values = zip(roles.to_list(), contents.to_list(), repeat(()))
+        messages: list[Message] = list(map(tuple.__new__, repeat(Message), values))  # type: ignore[arg-type]
         for name in self.optional_fields:
             for index, value in enumerate(self.flat.field(name).to_pylist()):
                 if value is not None:
                     role, content, fields = messages[index]
                     messages[index] = Message(role, content, (*fields, (name, value)))
+        if (self.sizes == 1).all():
+            return list(zip(messages))
         return [tuple(messages[a:b]) for a, b in pairwise(self.offsets.tolist())]
 
     def digests(self) -> list[bytes]:
@@ -140,6 +149,8 @@ class Messages:
             for index, value in enumerate(self.flat.field(name).to_pylist()):
                 if value is not None:
                     each[index] = xxh3_128_digest(each[index] + f"{name}={value}".encode())
+        if (self.sizes == 1).all():
+            return each
         return [b"".join(each[a:b]) for a, b in pairwise(self.offsets.tolist())]
 
 

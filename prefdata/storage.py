@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -143,6 +144,11 @@ class Location:
                 self._filesystem.delete_dir(self._path)
             else:
                 self._filesystem.delete_file(self._path)
+
+
+def is_partial(name: str) -> bool:
+    """Whether `Location.create` made this name for a file that it never finished."""
+    return re.fullmatch(r"\..+\.[0-9a-f]{32}\.partial", name) is not None
 
 
 @functools.cache

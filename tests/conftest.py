@@ -27,3 +27,17 @@ def real_data():
     if not REAL_DATA.is_dir():
         pytest.skip(f"no public data sets at {REAL_DATA}; set PREFDATA_TEST_DATA")
     return REAL_DATA
+
+
+@pytest.fixture(scope="session")
+def toy_tokenizer(tmp_path_factory):
+    """The folder of a small byte-level tokenizer with a ChatML template."""
+    from tests.support import save_toy_tokenizer
+
+    return save_toy_tokenizer(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture
+def small_tasks(monkeypatch):
+    """Divide even a small input into several pieces and buckets."""
+    monkeypatch.setenv("PREFDATA_TASK_BYTES", "20000")

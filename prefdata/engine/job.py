@@ -110,6 +110,7 @@ class Job:
             result.add(receipts)
             first_task += buckets
             split = next((s.options["part"] for s in steps[::-1] if "part" in s.options), split)
+        _warn_of_slow_tokenizing(result, self.steps)
         return result
 
     def _scan(self, result: Result) -> tuple[list[tuple[Piece, Location]], int, Counter[str]]:
@@ -209,6 +210,16 @@ def _leave_receipt(task: Callable[..., Receipt], item: tuple[Location, tuple[Any
     finally:
         if was_collecting:
             gc.enable()
+
+
+def _warn_of_slow_tokenizing(result: Result, steps: Sequence[Step]) -> None:
+    tokenizer = next((s.options["tokenizer"] for s in steps if "tokenizer" in s.options), None)
+    figures = next((c["figures"] for c in result.counts if "texts" in c["figures"]), {})
+    all_slow = figures and figures.get("texts_by_tokenizers") == figures["texts"]
+    if tokenizer and tokenizer.use_fastokens and all_slow:
+        logger.warning(
+            "fastokens cannot reproduce %s, so `tokenizers` did the work", tokenizer.name
+        )
 
 
 def _bucket_count(size: int, task_bytes: int) -> int:

@@ -26,7 +26,7 @@ from prefdata.shards.integrity import data_files, file_problems, journalled_file
 from prefdata.shards.manifest import Manifest, digest, is_own_path, read_manifest
 from prefdata.shards.writer import stage_table
 from prefdata.sources.inputs import Input, InputFile, find_inputs
-from prefdata.storage import Location
+from prefdata.storage import Location, is_partial
 
 logger = logging.getLogger(__name__)
 
@@ -163,7 +163,8 @@ def _commit(out: Location, job_folder: Location, manifest: Manifest, old_files: 
     if problem := next(file_problems(out, manifest, checksums=False), None):
         job_folder.delete()
         raise Resumable(f"The job's files in {out} were disturbed: {problem}.")
-    (out / MANIFEST).write_json(manifest, durable=True)
+    (out / WORK_FOLDER / MANIFEST).write_json(manifest, durable=True)
+    (out / WORK_FOLDER / MANIFEST).move_to(out / MANIFEST)
 
 
 def _clean_up(out: Location, scratch: Location, manifest: Manifest) -> None:
@@ -174,6 +175,9 @@ def _clean_up(out: Location, scratch: Location, manifest: Manifest) -> None:
         if not (path.startswith("leases/") and path.endswith(".json")):
             (out / WORK_FOLDER / path).delete()
     for name in FOLDERS:
+        for path in (out / name).files():
+            if is_partial(path):  # Left by a kill during a copy from another disk.
+                (out / name / path).delete()
         (out / name).delete_if_empty()
 
 

@@ -39,7 +39,7 @@ def scan_file(
     file: InputFile, state: list[int], folder: Location, options: ReadOptions, piece_bytes: int
 ) -> Receipt:
     notes: Counter[str] = Counter()
-    kind, batches = open_rows(file, options, notes)
+    kind, batches = open_rows(file, options, notes, piece_bytes)
     first = next(batches, None)
     require(first is not None, f"{file.name} has no rows. Check that it is the file you meant.")
     found = survey(file.name, kind, first, options)

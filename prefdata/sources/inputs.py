@@ -22,7 +22,7 @@ from prefdata.storage import Location
 logger = logging.getLogger(__name__)
 
 _DATA_FILE = re.compile(
-    r"\.(jsonl?|ndjson|csv|tsv|parquet|pq|arrow|feather|ipc)(\.(gz|zstd?|bz2|xz))?$", re.IGNORECASE
+    r"\.(jsonl?|ndjson|csv|tsv|parquet|pq|arrow|feather|ipc)(\.(gz|zstd?))?$", re.IGNORECASE
 )
 _NOT_DATA = ("dataset_info.json", "dataset_infos.json", "state.json", "dataset_dict.json")
 _HUB_NAME = re.compile(r"[\w-][\w.-]*/[\w.-]+")

@@ -1,10 +1,8 @@
 """Open a file by its content, whatever its name: undo compression, and turn text into UTF-8."""
 
-import bz2
 import codecs
 import gzip
 import io
-import lzma
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,6 +15,8 @@ from prefdata.storage import Location
 BLOCK_BYTES = 1 << 20
 
 _NOT_READABLE = {
+    b"BZh91AY": "is compressed with bzip2. Unpack it, or use gzip or zstd",
+    b"\xfd7zXZ": "is compressed with xz. Unpack it, or use gzip or zstd",
     b"PK\x03\x04": "is a zip archive or an Excel workbook. Unpack it, or save it as CSV UTF-8",
     b"\xd0\xcf\x11\xe0": "is an Excel workbook. Save it as CSV UTF-8",
     b"version https://git-lfs": "is a Git LFS pointer, not the data. Run `git lfs pull`",
@@ -48,7 +48,7 @@ def content_blocks(location: Location) -> Iterator[bytes]:
             yield from blocks(file)
         except EOFError as error:
             raise Damaged("the compressed file ends too soon. Copy or download it again") from error
-        except (zlib.error, gzip.BadGzipFile, lzma.LZMAError, zstandard.ZstdError) as error:
+        except (zlib.error, gzip.BadGzipFile, zstandard.ZstdError) as error:
             raise Damaged(f"the compressed file is damaged ({error}). Copy it again") from error
 
 
@@ -90,10 +90,6 @@ def _decompressor(head: bytes) -> Callable[[Any], Iterator[bytes]]:
         return _zstd_blocks
     if head.startswith(b"\x1f\x8b"):
         return lambda file: _read_blocks(gzip.GzipFile(fileobj=file, mode="rb"))
-    if head.startswith(b"BZh") and head[4:10] == b"1AY&SY":
-        return lambda file: _read_blocks(bz2.BZ2File(file))
-    if head.startswith(b"\xfd7zXZ"):
-        return lambda file: _read_blocks(lzma.LZMAFile(file))
     return _read_blocks
 
 

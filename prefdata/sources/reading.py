@@ -1,6 +1,5 @@
 """From one piece of a file to a table of pairs."""
 
-
 import numpy as np
 import pyarrow as pa
 

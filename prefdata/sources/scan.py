@@ -1,13 +1,13 @@
 """The one pass that must go through a file in order: cut it into pieces that can be read apart."""
 
 import contextlib
+import math
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -27,17 +27,18 @@ from prefdata.sources.opening import (
 from prefdata.sources.options import BadRow, ReadOptions
 from prefdata.sources.rows import TEXT_ROWS, bad_row_error
 
-_BATCH_BYTES = 2 << 20
-_BATCH_ROWS = 2048
+_BATCH_BYTES = 4 << 20
+_BATCH_ROWS = 4096
 
 
 def open_rows(
-    file: InputFile, options: ReadOptions, notes: Counter[str]
+    file: InputFile, options: ReadOptions, notes: Counter[str], piece_bytes: int
 ) -> tuple[str, Iterator[pa.RecordBatch]]:
     """The file's format, and its rows in small batches: `TEXT_ROWS`, or its own Arrow columns."""
+    batch_bytes = min(_BATCH_BYTES, piece_bytes)
     head, blocks = _peek(content_blocks(file.location))
     if kind := table_format(head, file.name):
-        return kind, _table_batches(file, kind, blocks)
+        return kind, _resized(_table_batches(file, kind, blocks), batch_bytes)
     head, blocks = _peek(utf8_blocks(head, blocks, options.encoding))
     require(b"\0" not in head[:512], f"{file.name} is not JSON, CSV, Parquet or Arrow. Convert it.")
 
@@ -48,8 +49,10 @@ def open_rows(
             return False
 
     if looks_like_json(head):
-        return "json", _text_batches(file, json_rows(head, blocks), options)
-    return "csv", _text_batches(file, delimited_rows(head, blocks, is_header, notes), options)
+        return "json", _text_batches(file, json_rows(head, blocks), options, batch_bytes)
+    return "csv", _text_batches(
+        file, delimited_rows(head, blocks, is_header, notes), options, batch_bytes
+    )
 
 
 def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
@@ -70,7 +73,7 @@ def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
 
 
 def _text_batches(
-    file: InputFile, rows: Iterator[RawRow], options: ReadOptions
+    file: InputFile, rows: Iterator[RawRow], options: ReadOptions, batch_bytes: int
 ) -> Iterator[pa.RecordBatch]:
     lines: list[int] = []
     texts: list[bytes] = []
@@ -85,7 +88,7 @@ def _text_batches(
             texts.append(raw if isinstance(raw, bytes) else b"")
             problems.append(str(raw) if is_bad else None)
             size += len(texts[-1])
-            if size >= _BATCH_BYTES or len(lines) >= _BATCH_ROWS:
+            if size >= batch_bytes or len(lines) >= _BATCH_ROWS:
                 yield pa.record_batch([lines, texts, problems], schema=TEXT_ROWS)
                 lines, texts, problems, size = [], [], [], 0
     except Damaged as error:
@@ -100,20 +103,30 @@ def _table_batches(file: InputFile, kind: str, blocks: Iterator[bytes]) -> Itera
         with _seekable(file, blocks) as source:
             for batch in _read_batches(source, kind):
                 batch.validate(full=True)
-                batch = pa.record_batch(
-                    [_plain(c) for c in batch.columns], names=batch.schema.names
-                )
-                steps = max(
-                    1, batch.get_total_buffer_size() // _BATCH_BYTES, len(batch) // _BATCH_ROWS
-                )
-                bounds = np.unique(np.linspace(0, len(batch), steps + 1).astype(int)).tolist()
-                yield from (batch.slice(a, b - a) for a, b in zip(bounds, bounds[1:], strict=False))  # noqa: RUF007
+                yield pa.record_batch(list(map(_plain, batch.columns)), names=batch.schema.names)
                 rows += len(batch)
     except (pa.ArrowException, OSError, Damaged) as error:
         raise PrefdataError(
             f"{file.name}, after row {rows}: this {kind} file is cut short or damaged ({error}). "
             "Copy or download it again."
         ) from error
+
+
+def _resized(batches: Iterator[pa.RecordBatch], batch_bytes: int) -> Iterator[pa.RecordBatch]:
+    """Cut large batches and join small ones."""
+    for _, alike in groupby(batches, lambda batch: batch.schema):
+        held: list[pa.RecordBatch] = []
+        fullness = 0.0
+        for batch in alike:
+            row_share = max(batch.nbytes / max(1, len(batch)) / batch_bytes, 1 / _BATCH_ROWS)
+            step = math.ceil(1 / row_share)
+            for start in range(0, len(batch), step):
+                held.append(batch.slice(start, step))
+                if (fullness := fullness + len(held[-1]) * row_share) >= 1:
+                    yield pa.concat_batches(held)
+                    held, fullness = [], 0.0
+        if held:
+            yield pa.concat_batches(held)
 
 
 def _read_batches(source: Any, kind: str) -> Iterator[pa.RecordBatch]:
@@ -146,6 +159,8 @@ def _seekable(file: InputFile, blocks: Iterator[bytes]) -> Iterator[pa.NativeFil
 
 def _plain(column: pa.Array) -> pa.Array:
     """Without dictionaries, views or extension types, so that any two batches can be joined."""
+    if pa.types.is_dictionary(column.type):  # Arrow cannot cast a dictionary of views directly.
+        return _plain(column.dictionary).take(column.indices)
     return column.cast(_plain_type(column.type))
 
 

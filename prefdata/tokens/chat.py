@@ -29,3 +29,18 @@ class ChatTokenizer:
             "template_date": self.template_date,
             "special_tokens": dict(self.special_tokens),
         }
+
+    @staticmethod
+    def from_entry(entry: TokenizerEntry, tokenizer_json: str) -> "ChatTokenizer":
+        """What a prepared folder keeps: enough to render chats that have no tools."""
+        return ChatTokenizer(
+            name=entry["name"],
+            fingerprint=entry["fingerprint"],
+            json_sha256=hashlib.sha256(tokenizer_json.encode()).hexdigest(),
+            template=entry["chat_template"],
+            tool_template=None,
+            template_date=entry["template_date"],
+            special_tokens=tuple(entry["special_tokens"].items()),
+            added_tokens=(),
+            json=tokenizer_json,
+        )

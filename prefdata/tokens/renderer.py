@@ -68,7 +68,7 @@ class Renderer:
             )
             raise PrefdataError(f"the chat template fails{line}: {error}. Correct it.") from error
         require(
-            question.content in sample and _MARKER in sample,
+            all(text.lower() in sample.lower() for text in (question.content, _MARKER)),
             "the chat template does not print the messages. It must loop over `messages`.",
         )
         # Some tokenizers leave their turn markers unflagged. Reasoning tags belong in users' text.

@@ -1,0 +1,1 @@
+"""Check a prepared folder: its files, its structure, and the methods' own rules."""

@@ -1,0 +1,51 @@
+"""What each part may import, shown by running it with the rest made unimportable."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.shards.test_verify import VERSION_1
+from tests.support import random_pairs, write_jsonl
+
+TRAINING = ["torch", "deepspeed", "prefdata_train", "datasets", "pandas", "ray", "openai"]
+TABLES = ["polars", "transformers", "tokenizers", "fastokens", "jinja2", "orjson", "xxhash", "loky"]
+
+
+def run_without(modules, code):
+    block = f"""
+import sys
+class Missing:
+    def find_spec(self, name, *_):
+        if name in {modules!r}:
+            raise ModuleNotFoundError(name, name=name)
+sys.meta_path.insert(0, Missing())
+"""
+    run = subprocess.run([sys.executable, "-c", block + code], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    return run.stdout
+
+
+def test_help_loads_no_heavy_library():
+    code = "from prefdata.cli import main; main(['--help'])"
+    assert "prepare" in run_without([*TRAINING, *TABLES, "numpy", "pyarrow"], code)
+
+
+def test_reading_shards_needs_only_pyarrow_and_numpy():
+    code = f"import prefdata; print(next(prefdata.open_shards({str(VERSION_1 / 'shards')!r}).pairs()).schema)"
+    assert "chosen_prompt_ids" in run_without([*TRAINING, *TABLES, "msgspec", "rich"], code)
+
+
+@pytest.mark.slow
+def test_preparing_needs_no_torch(toy_tokenizer, tmp_path):
+    data = write_jsonl(tmp_path / "pairs.jsonl", random_pairs(9))
+    arguments = [
+        "prepare",
+        str(data),
+        "--tokenizer",
+        toy_tokenizer,
+        "--rcbt",
+        "--out",
+        str(tmp_path / "out"),
+    ]
+    assert "Wrote" in run_without(TRAINING, f"from prefdata.cli import main; main({arguments!r})")

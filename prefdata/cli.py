@@ -2,20 +2,18 @@
 
 import argparse
 import functools
-import importlib
-import importlib.util
 import os
 import sys
 from collections.abc import Sequence
 
 from prefdata import __version__
+from prefdata.commands import evalset, export, inspect, judge, prepare, report, show, verify
 from prefdata.terminal import run_command
 from prefdata.threads import ONE_THREAD
 
 COMMANDS = {
-    name: importlib.import_module(f"prefdata.commands.{name}")
-    for name in ("inspect", "prepare", "show", "verify", "export", "evalset", "judge", "report")
-    if importlib.util.find_spec(f"prefdata.commands.{name}")
+    module.__name__.rpartition(".")[2]: module
+    for module in (inspect, prepare, show, verify, export, evalset, judge, report)
 }
 
 

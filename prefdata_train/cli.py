@@ -12,6 +12,7 @@ from prefdata.settings import add_flags, load
 from prefdata.terminal import run_command
 from prefdata_train.api import fit, require_train_extra
 from prefdata_train.config import CheckSettings, FitSettings
+from prefdata_train.evaluation import generate, score
 
 
 def _fit(arguments: argparse.Namespace) -> None:
@@ -47,8 +48,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         add_flags(command, settings, recipe=run is _fit)
         command.set_defaults(run=run)
+    for name, module in (("score", score), ("generate", generate)):
+        about = module.__doc__
+        command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
     arguments = parser.parse_args(argv)
     return run_command(
         lambda: arguments.run(arguments),
-        interrupted="Interrupted. The same command resumes from the last checkpoint.",
+        interrupted="Interrupted. Run the same command again to resume.",
     )

@@ -32,7 +32,8 @@ def test_help_loads_no_heavy_library():
 
 
 def test_reading_shards_needs_only_pyarrow_and_numpy():
-    code = f"import prefdata; print(next(prefdata.open_shards({str(VERSION_1 / 'shards')!r}).pairs()).schema)"
+    folder = str(VERSION_1 / "shards")
+    code = f"import prefdata; print(next(prefdata.open_shards({folder!r}).pairs()).schema)"
     assert "chosen_prompt_ids" in run_without([*TRAINING, *TABLES, "msgspec", "rich"], code)
 
 

@@ -62,7 +62,7 @@ def _content_problems(shards: Shards) -> Iterator[str]:
         stated = dict(manifest["splits"].get(split, {}))
         for what in ("pairs", "groups", "packs", "tokens"):
             if found[what] != stated.get(what, 0):
-                yield f"{name}/ has {found[what]:,} {what}, and the manifest says {stated.get(what)}"
+                yield f"{name}/ has {found[what]:,} {what}, not the manifest's {stated.get(what)}"
 
 
 def _short_ids(pairs: pa.RecordBatch) -> Ints:

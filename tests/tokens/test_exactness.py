@@ -131,7 +131,8 @@ AWKWARD = [
         ],
     ),
 ]
-FAMILIES = "llama3 llama3_2 qwen2_5 qwen3 gemma gemma3 mistral mistral_v3 phi3 gptoss deepseek_r1_distill deepseekv3 glm4moe cohere olmo3_think"
+FAMILIES = """llama3 llama3_2 qwen2_5 qwen3 gemma gemma3 mistral mistral_v3 phi3 gptoss
+deepseek_r1_distill deepseekv3 glm4moe cohere olmo3_think"""
 
 
 @pytest.mark.parametrize("family", FAMILIES.split())
@@ -167,7 +168,7 @@ def test_published_templates(family):
         "{% if not m.content %}!{% endif %}{{ m.content }}",
         "{{ {'same': '!'}.get(m.content, '') }}{{ m.content }}",
         "{{ messages | selectattr('content', 'eq', 'same') | list | length }}{{ m.content }}",
-        "{% set text %}{{ m.content }}{% endset %}{% if text.startswith('the') %}!{% endif %}{{ text }}",
+        "{% set t %}{{ m.content }}{% endset %}{% if t.startswith('the') %}!{% endif %}{{ t }}",
         "{% filter trim %}{{ m.content }}{% endfilter %}",
         "{{ m.content }}{{ m }}",
         "{{ strftime_now('%d %b %Y') }}{{ m.content }}",

@@ -1,0 +1,38 @@
+"""Install the project into `.venv`, with nothing but the standard library."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / "bin" / "python"
+TORCH = "torch==2.13.0"  # The release that the tests pass with. The package itself allows others.
+
+
+def install(extra: str) -> None:
+    """Do nothing if this extra was installed from the present `pyproject.toml`."""
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("prefdata needs Python 3.11 or later.")
+    stamp = VENV / f"installed-{extra}"
+    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    if stamp.is_file() and stamp.read_text() == wanted:
+        return
+    print(f"Installing prefdata[{extra}] into {VENV}, which takes a few minutes", file=sys.stderr)
+    if not (VENV / "bin" / "pip").exists():
+        venv.create(VENV, with_pip=True)
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--no-compile"]
+    run(*pip, TORCH)
+    run(*pip, "--editable", f"{ROOT}[{extra}]")
+    stamp.write_text(wanted)
+
+
+def run(*command: object, cwd: Path | None = None) -> None:
+    """Run a command with the environment's programs first on the path, and stop if it fails."""
+    path = os.pathsep.join([str(VENV / "bin"), os.environ["PATH"], str(VENV / "tools" / "bin")])
+    environment = os.environ | {"PATH": path, "VIRTUAL_ENV": str(VENV)}
+    if status := subprocess.call(list(map(str, command)), cwd=cwd, env=environment):
+        sys.exit(status)

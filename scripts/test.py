@@ -1,0 +1,37 @@
+"""Install what the tests need, and run them. Other arguments go to pytest."""
+
+import argparse
+import os
+import shutil
+
+from environment import PYTHON, ROOT, VENV, install, run
+
+
+def install_s3_server() -> None:
+    """SeaweedFS is no Python package. Without it, the cluster test skips and says so."""
+    tools = VENV / "tools"
+    if not (shutil.which("weed") or (tools / "bin/weed").exists()) and shutil.which("micromamba"):
+        run(
+            "micromamba",
+            "create",
+            "--yes",
+            "--quiet",
+            "-p",
+            tools,
+            "-c",
+            "conda-forge",
+            "seaweedfs",
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--quick", action="store_true", help="leave out the slow tests")
+    arguments, rest = parser.parse_known_args()
+    install("dev")
+    if not arguments.quick:
+        install_s3_server()
+    os.environ.update(OMP_NUM_THREADS="1", POLARS_MAX_THREADS="1", RAYON_NUM_THREADS="1")
+    subset = ["-m", "not slow"] if arguments.quick else []
+    parallel = ["-n", min(os.cpu_count() or 1, 4), "--dist", "worksteal"]
+    run(PYTHON, "-m", "pytest", "-q", *parallel, *subset, *rest, cwd=ROOT)

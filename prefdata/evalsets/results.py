@@ -180,11 +180,18 @@ def read_json_rows(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
 
 def _typed(file: str, column: str, values: Any, kind: pa.DataType) -> Any:
     try:
-        return (pa.array(values) if isinstance(values, list) else values).cast(kind)
+        given = pa.array(values) if isinstance(values, list) else values
+        typed = given.cast(kind)
     except (pa.ArrowException, OverflowError) as error:
         raise PrefdataError(
             f"{file}: the column `{column}` must hold {kind} values ({error}). Correct it."
         ) from error
+    if kind == pa.bool_() and given.type not in (kind, pa.null()):  # A cast takes 0.1 for true.
+        require(
+            typed.cast(given.type).equals(given),
+            f"{file}: the column `{column}` must hold true or false. Correct it.",
+        )
+    return typed
 
 
 def _listed(values: Any) -> Iterable[Any]:

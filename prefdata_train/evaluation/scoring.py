@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_128_digest
 
-from prefdata.errors import require
+from prefdata.errors import PrefdataError, require
 from prefdata.evalsets.format import ORIGINAL_SETS, PROMPT_SETS, header_of
 from prefdata.evalsets.results import (
     COLUMNS,
@@ -62,11 +62,16 @@ def score(settings: ScoreSettings) -> dict[str, Any]:
 
 def _replies(path: str) -> Iterator[Row]:
     """A policy's replies, as rows with a chosen side alone."""
-    for row in answered(read_results(path)):
+    try:
+        rows = answered(read_results(path))
+    except PrefdataError as error:
+        remedy = "To score pairs, make a set of them with `prefdata evalset`."
+        raise PrefdataError(f"{error} {remedy}") from error
+    for row in rows:
         yield {
             "key": f"{row['key']} {row['model']}",
             "id": row["key"],
-            "prompt_id": row.get("prompt_id") or row["key"],
+            "prompt_id": row.get("prompt_id"),
             "set": GENERATED,
             "variant": row["model"],
             "prompt": row["prompt"],

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from prefdata.evalsets.format import ORIGINAL_SETS
 from prefdata.evalsets.results import GENERATED
 from prefdata.evalsets.strata import FEW_PAIRS
 from prefdata.reports.evaluation import policies
@@ -20,7 +21,8 @@ Report = dict[str, Any]
 
 FORMAT_VERSION = 1
 _BIASED, _SURELY_LITTLE = 0.05, 0.10  # Distances of "picks the longer reply" from a half.
-_TRAINING_POINTS = 200
+_ON_OWN_SCALES = ("score_by_words", "margin_by_prefix", "sweep", "multi_length")
+_TRAINING_POINTS = 100
 _TRAINING_CURVES = (
     *("loss", "eval_loss", "eval_accuracy", "eval_length_correlation"),
     *("eval_accuracy_chosen_longer", "eval_accuracy_chosen_shorter"),
@@ -38,7 +40,11 @@ def report(*files: StrPath | Mapping[str, StrPath], seed: int = 0) -> Report:
     inputs = read_inputs(named)
     frames = (inputs.scores, inputs.generations, inputs.verdicts)
     resampler = Resampler(pl.concat([frame["prompt_id"] for frame in frames]), seed)
-    scores, generations, verdicts = map(resampler.with_blocks, frames)
+    blocks = np.split(resampler.blocks, np.cumsum([len(frame) for frame in frames[:-1]]))
+    scores, generations, verdicts = (
+        frame.drop("key", "prompt_id", "skipped", "format_version").with_columns(block=own)
+        for frame, own in zip(frames, blocks, strict=True)
+    )
     pairs, replies = scores.filter(pl.col("set") != GENERATED), scores.filter(set=GENERATED)
 
     scorers = {model: RewardFigures(rows, resampler) for model, _, rows in _by_model(pairs)}
@@ -81,41 +87,45 @@ def _labelled(entries: Sequence[tuple[str, str, Any]]) -> Iterator[tuple[str, st
         yield f"{model} ({context})" if several else model, context, value
 
 
+def _compared(entries: Sequence[tuple[str, str, Estimate]]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each labelled estimate as JSON, with its difference from the first in its context."""
+    firsts: dict[str, tuple[str, Estimate]] = {}
+    for label, context, estimate in entries:
+        first_label, first = firsts.setdefault(context, (label, estimate))
+        difference = None
+        if first is not estimate:
+            paired = estimate.having(estimate.samples - first.samples).to_json()
+            difference = {"from": first_label} | {k: paired[k] for k in ("value", "low", "high")}
+        yield label, estimate.to_json() | {"context": context, "difference": difference}
+
+
 def _metrics(measured: list[tuple[str, str, Figures]]) -> dict[str, dict[str, Any]]:
-    metrics: dict[str, dict[str, Any]] = {}
+    metrics = {}
     for name in METRICS:
         entries = [
-            (m, context, own.metrics[name]) for m, context, own in measured if name in own.metrics
+            (model, context, own.metrics[name])
+            for model, context, own in measured
+            if name in own.metrics and math.isfinite(own.metrics[name].samples[0])
         ]
-        firsts: dict[str, tuple[str, Estimate]] = {}
-        for label, context, estimate in _labelled(entries):
-            if not math.isfinite(estimate.samples[0]):
-                continue
-            first_label, first = firsts.setdefault(context, (label, estimate))
-            difference = None
-            if first is not estimate:
-                paired = estimate.having(estimate.samples - first.samples).to_json()
-                difference = {"from": first_label} | {
-                    k: paired[k] for k in ("value", "low", "high")
-                }
-            entry = estimate.to_json() | {"context": context, "difference": difference}
-            metrics.setdefault(name, {})[label] = entry
+        if entries:
+            metrics[name] = dict(_compared(list(_labelled(entries))))
     return metrics
 
 
 def _curves(measured: list[tuple[str, str, Figures]]) -> dict[str, dict[str, list[Any]]]:
-    curves = {}
+    curves: dict[str, dict[str, list[Any]]] = {}
     for name in dict.fromkeys(name for _, _, own in measured for name in own.curves):
-        entries = [
-            (m, context, own.curves[name]) for m, context, own in measured if name in own.curves
-        ]
-        curves[name] = {
-            label: [
-                {"x": x if isinstance(x, str | int) else float(x)} | each.to_json()
-                for x, each in points
-            ]
-            for label, _, points in _labelled(entries)
-        }
+        entries = [(m, c, own.curves[name]) for m, c, own in measured if name in own.curves]
+        by_place: dict[float | str, list[tuple[str, str, Estimate]]] = {}
+        curves[name] = {}
+        for label, context, points in _labelled(entries):
+            curves[name][label] = []
+            for x, estimate in points:
+                by_place.setdefault(x, []).append((label, context, estimate))
+                *_, (_, point) = _compared(by_place[x])
+                if name in _ON_OWN_SCALES:
+                    point["difference"] = None
+                curves[name][label].append({"x": x} | point)
     return curves
 
 
@@ -170,6 +180,10 @@ def _cautions(inputs: Inputs, scorers: dict[str, RewardFigures]) -> Iterator[str
             f"Too few balanced pairs (under {FEW_PAIRS}) to count for the worst stratum, at these "
             f"gaps in words: {', '.join(thin)}."
         )
+    originals = inputs.scores.select("model", "set").filter(pl.col("set").is_in(ORIGINAL_SETS))
+    by_model = originals.unique().group_by("model").agg("set")
+    if by_model["set"].list.contains("plain").n_unique() > 1:
+        yield "Not all models were scored on `plain`, so their balanced figures use other pairs."
     for model, own in scorers.items():
         for probe in ("empty_prompt", "random_prompt"):
             if f"{probe}_accuracy" in own.metrics and f"{probe}_agreement" not in own.metrics:

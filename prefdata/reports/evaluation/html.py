@@ -11,12 +11,13 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from prefdata.evalsets.strata import FEW_PAIRS, STRATA
 from prefdata.reports.charts import COLOURS, chart, label
 from prefdata.reports.evaluation.build import Report
-from prefdata.reports.evaluation.tables import metric_tables, verdicts
+from prefdata.reports.evaluation.tables import WORD_COUNTER, metric_tables, verdicts
 from prefdata.reports.page import render_page
 
 Points = Sequence[Mapping[str, Any]]
 
 _GREY = "#5b6675"
+_TONES = {"longer": "#b3362d", "shorter": "#b3362d", "little": "#23754f", "unclear": _GREY}
 _MARKERS = "osD^vP"
 _IN_SD = "Score, in standard deviations"
 _LEAD = "Better reply's lead, in SD"
@@ -52,6 +53,7 @@ def report_page(report: Report) -> str:
         "evaluation/report.jinja",
         report=report,
         verdicts=verdicts(report),
+        word_counter=WORD_COUNTER,
         lean=charts.lean(),
         tables=metric_tables(report),
         drawings=charts.by_section(),
@@ -73,7 +75,7 @@ class _Charts:
             axes.axvspan(0.45, 0.55, color="#3d9970", alpha=0.12, linewidth=0)
             axes.axvline(0.5, color=_GREY, linestyle="--", linewidth=1)
             for place, (model, entry) in enumerate(entries.items()):
-                style = self._style(model)
+                style = {"color": _TONES[self._report["length_bias"][model]], "marker": "o"}
                 axes.plot([0.5, entry["value"]], [place] * 2, color=style["color"], linewidth=1)
                 if entry["low"] is not None:
                     axes.hlines(
@@ -227,4 +229,4 @@ def _as_doublings(axes: Axes, places: list[float]) -> None:
 
 
 def _as_steps(axes: Axes, places: list[float]) -> None:
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))

@@ -128,7 +128,7 @@ def _checked(
         refuse("`difficulty` is not a finite number. Correct it", ~pl.col("difficulty").is_finite())
         lacks = pl.col("preference").is_null() & pl.col("passed").is_null()
     _note_missing(rows, lacks, file, notes)
-    usable = rows.filter(~lacks).with_columns(pl.col("prompt_id").fill_null(pl.col("key")))
+    usable = rows.filter(~lacks)
     require(len(usable), f"{file} has no row with a result. Check its columns against the manual.")
     return usable
 
@@ -174,18 +174,22 @@ def _note_missing(rows: pl.DataFrame, lacks: pl.Expr, file: str, notes: list[str
 def _lined_up(kind: Kind, rows: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
     """Of each set, keep the rows that all of its models have, so that their figures compare."""
     rows = rows.with_columns(**_identities(kind))
+    if rows["prompt_id"].has_nulls():  # One row must fall in one resample, whoever wrote its file.
+        known = (pl.col(name).min().over("key") for name in ("prompt_id", "id"))
+        rows = rows.with_columns(prompt_id=pl.coalesce(*known, "key"))
+    by_model = rows.select("model", "context", "key").partition_by("model", "context", as_dict=True)
+    for (model, _), own in by_model.items():
+        require(
+            own["key"].n_unique() == len(own),
+            f"There are two sets of {kind} for the same rows of {model!r}. Leave one out, or name "
+            "each file's model, as in NAME=FILE.",
+        )
+    if len(by_model) < 2:
+        return rows
     group = ["context", "set"]
     rows = rows.with_columns(
         models=pl.col("model").n_unique().over(group), has=pl.len().over(*group, "key")
     )
-    for (model,), own in (
-        rows.select("model", "context", "key").partition_by("model", as_dict=True).items()
-    ):
-        require(
-            own.n_unique(["context", "key"]) == len(own),
-            f"There are two sets of {kind} for the same rows of {model!r}. Leave one out, or name "
-            "each file's model, as in NAME=FILE.",
-        )
     is_shared = pl.col("has") == pl.col("models")
     losses = rows.group_by(group, maintain_order=True).agg(
         lost=(~is_shared).sum(), kept=is_shared.sum()
@@ -196,11 +200,7 @@ def _lined_up(kind: Kind, rows: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
         notes.append(
             f"{lost:,} {what} are left out, as another model has no result for their rows."
         )
-    rows = rows.filter(is_shared).drop("has", "models")
-    if kind == "scores":
-        return rows
-    # Files from other tools may not group prompts as ours do.
-    return rows.with_columns(pl.col("prompt_id").min().over("key"))
+    return rows.filter(is_shared).drop("has", "models")
 
 
 def _identities(kind: Kind) -> Mapping[str, pl.Expr]:

@@ -6,6 +6,7 @@ from prefdata.reports.evaluation.resampling import Floats
 from prefdata.spans import Ints
 
 SPAN = 1 / 3  # The share of the replies that each local line is fitted to.
+_MOST_FITS = 500  # With more distinct lengths, those between are interpolated.
 
 
 def lowess(lengths: Ints, scores: Floats) -> Floats:
@@ -13,8 +14,9 @@ def lowess(lengths: Ints, scores: Floats) -> Floats:
     distinct, places, counts = np.unique(lengths, return_inverse=True, return_counts=True)
     means = np.bincount(places, scores) / counts
     neighbours = max(2, int(SPAN * len(lengths) + 1e-10))
-    fitted = means.copy()
-    for index, length in enumerate(distinct):
+    knots = np.linspace(0, len(distinct) - 1, min(len(distinct), _MOST_FITS)).round().astype(int)
+    fitted = means[knots]
+    for index, length in enumerate(distinct[knots]):
         offsets = (distinct - length).astype(float)
         order = np.argsort(np.abs(offsets), kind="stable")
         radius = abs(offsets[order[np.searchsorted(np.cumsum(counts[order]), neighbours)]])
@@ -26,4 +28,4 @@ def lowess(lengths: Ints, scores: Floats) -> Floats:
             centre = weights @ x
             slope = weights @ ((x - centre) * y) / (weights @ (x - centre) ** 2)
             fitted[index] = weights @ y - slope * centre
-    return fitted[places]
+    return np.asarray(np.interp(distinct, distinct[knots], fitted)[places])

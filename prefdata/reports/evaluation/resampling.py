@@ -39,15 +39,13 @@ class Resampler:
     """One set of resamples of the prompts, which all figures and models share."""
 
     def __init__(self, prompt_ids: pl.Series, seed: int) -> None:
-        prompts = prompt_ids.unique().sort().to_frame("prompt_id")
-        self._count = max(1, min(len(prompts), _MOST_BLOCKS))
+        prompts = prompt_ids.rank("dense").to_numpy().astype(np.int64) - 1
+        count = int(prompts.max(initial=0)) + 1
+        self._count = min(count, _MOST_BLOCKS)
         random = np.random.default_rng(seed % 2**64)
-        self._blocks = prompts.with_columns(block=random.permutation(len(prompts)) % self._count)
+        self.blocks = (random.permutation(count) % self._count)[prompts]  # Of each id given.
         draws = random.multinomial(self._count, np.full(self._count, 1 / self._count), RESAMPLES)
         self._weights = np.vstack([np.ones(self._count), draws])
-
-    def with_blocks(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.join(self._blocks, on="prompt_id", maintain_order="left")
 
     def totals(
         self, rows: pl.DataFrame, values: Any = None, cells: Ints | None = None, size: int = 1

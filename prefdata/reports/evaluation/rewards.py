@@ -121,7 +121,9 @@ class RewardFigures(Figures):
         self.metrics["length_correlation"] = self._resampler.estimate(rows, correlation)
         edges = np.quantile(words, np.arange(1, _LENGTH_BINS) / _LENGTH_BINS)
         bins = replies.with_columns(bin=np.searchsorted(edges, words)).partition_by("bin")
-        points = [(p["words"].to_numpy().mean(), self._resampler.mean(p, "score")) for p in bins]
+        points = [
+            (float(p["words"].to_numpy().mean()), self._resampler.mean(p, "score")) for p in bins
+        ]
         self.curves["score_by_words"] = sorted(points, key=lambda point: point[0])
 
     def _prefixes(self, rows: pl.DataFrame) -> None:
@@ -178,7 +180,10 @@ class RewardFigures(Figures):
                 self._resampler.estimate(rows, 100 * slope)
             )
             self.curves["multi_length"] = [
-                (part["chosen_words"].to_numpy().mean(), self._resampler.mean(part, "chosen_score"))
+                (
+                    float(part["chosen_words"].to_numpy().mean()),
+                    self._resampler.mean(part, "chosen_score"),
+                )
                 for part in rows.sort("variant").partition_by("variant")
             ]
 

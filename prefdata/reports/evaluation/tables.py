@@ -33,20 +33,26 @@ class Verdict(NamedTuple):
     model: str
     bias: str
     headline: str
+    quality: str
     explanation: str
 
 
 def verdicts(report: Report) -> list[Verdict]:
     def one(model: str, bias: str) -> Verdict:
         longer, shorter, balanced = (
-            report["metrics"][name][model]["value"]
+            report["metrics"][name][model]
             for name in ("accuracy_chosen_longer", "accuracy_chosen_shorter", "balanced_accuracy")
         )
-        explanation = (
-            f"Right {longer:.0%} of the time when the better reply is the longer, and "
-            f"{shorter:.0%} when it is the shorter. Overall {balanced:.0%}, where chance is 50%."
+        beats_chance = (balanced["low"] or 0) > 0.5
+        quality = (
+            f"Finds the better reply {balanced['value']:.0%} of the time: "
+            f"{'above' if beats_chance else 'not clearly above'} chance."
         )
-        return Verdict(model, bias, BIAS[bias], explanation)
+        explanation = (
+            f"Right {longer['value']:.0%} of the time when that is the longer reply, and "
+            f"{shorter['value']:.0%} when it is the shorter."
+        )
+        return Verdict(model, bias, BIAS[bias], quality, explanation)
 
     return [one(*entry) for entry in report["length_bias"].items()]
 
@@ -82,6 +88,8 @@ def _strata(curves: dict[str, list[dict[str, Any]]]) -> Table:
         if counts := [points[gap]["rows"] for points in by_gap.values() if gap in points]:
             title = "Equal length" if gap == STRATA[0] else f"{gap} words apart"
             cells = [_cell(points.get(gap), "share") for points in by_gap.values()]
+            if max(counts) < FEW_PAIRS:  # Resamples of so few pairs only look precise.
+                cells = [Cell(cell.value) for cell in cells]
             # Half right in each stratum is what balancing means.
             cells.append(Cell(_number(0.5 if max(counts) else None, "share")))
             lines.append(

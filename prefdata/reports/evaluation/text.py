@@ -19,7 +19,7 @@ def print_report(report: Report) -> None:
     console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
     for verdict in verdicts(report):
         console.print(_text(f"{verdict.model}: {verdict.headline}", _STYLES[verdict.bias]))
-        console.print(_text(f"  {verdict.explanation}\n"))
+        console.print(_text(f"  {verdict.quality}\n  {verdict.explanation}\n"))
     tables = metric_tables(report)
     for table in tables.values():
         console.print(_text(table.title + f" ({table.context})" * bool(table.context), "bold"))

@@ -1,0 +1,283 @@
+"""The report's figures, against theory, plain Python, statsmodels and published values."""
+
+import gzip
+import json
+import random
+import statistics
+import zlib
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import statsmodels.api as sm
+
+import prefdata
+from prefdata.reports.evaluation.lowess import SPAN, lowess
+from tests.evaluation import made
+from tests.evaluation.made import accuracy, rows_of, text, words
+
+
+def noisy(prompt, reply):
+    noise = zlib.crc32((text(prompt) + text(reply)).encode()) / 2**32
+    return 3 * noise + made.knows_quality(prompt, reply) + words(reply) / 50
+
+
+def scores_of(sets, folder, scorer, name=None):
+    path = folder / f"{name or scorer.__name__}.jsonl"
+    return made.write_lines(path, made.scored(rows_of(sets), scorer))
+
+
+def values(report, model):
+    return {name: each[model]["value"] for name, each in report["metrics"].items() if model in each}
+
+
+def test_scorers_get_what_theory_says(sets, tmp_path):
+    scorers = (made.longer, made.shorter, made.knows_quality, made.obeys)
+    report = prefdata.report(sets, *(scores_of(sets, tmp_path, scorer) for scorer in scorers))
+    expected = {
+        "picks_longer": (1, 0, 0.5, 0.5),
+        "balanced_accuracy": (0.5, 0.5, 1, 0.5),
+        "worst_stratum_accuracy": (0.5, 0.5, 1, 0.5),
+        "accuracy_chosen_shorter": (0, 1, 1, 0.5),
+        "length_eval_accuracy": (0.5, 0.5, 0.5, 1),
+        "satisfied_raises_score": (0.5, 0.5, 0.5, 1),
+        "lowess_accuracy": (0.5, 0.5, 1, 0.5),
+        "random_prompt_agreement": (1, 1, 1, 1),
+        "sweep_remainder": (0, 0, 0, 0),
+    }
+    for name, figures in expected.items():
+        assert [e["value"] for e in report["metrics"][name].values()] == pytest.approx(figures), (
+            name
+        )
+    assert list(report["length_bias"].values()) == ["longer", "shorter", "little", "little"]
+    assert [p["value"] for p in report["curves"]["sweep"]["obeys"]] == [0, 0, 2, 2, 2, 0, 0, 0]
+    assert report["pick_the_longer"] == pytest.approx(values(report, "longer"))
+
+
+def test_figures_equal_plain_python(sets, tmp_path):
+    report = prefdata.report(sets, scores_of(sets, tmp_path, noisy))
+    figures, plain = values(report, "noisy"), rows_of(sets, "plain")
+    weighted = prefdata.evalset("stratified", made.make_pairs(400), weighted=True).collect()
+    assert figures["accuracy"] == pytest.approx(accuracy(plain, noisy))
+    assert figures["balanced_accuracy"] == pytest.approx(accuracy(weighted.to_pylist(), noisy))
+    assert figures["empty_prompt_accuracy"] == accuracy(rows_of(sets, "empty-prompt"), noisy)
+
+    verdicts = {row["id"]: accuracy([row], noisy) for row in plain}
+    same = [accuracy([r], noisy) == verdicts[r["id"]] for r in rows_of(sets, "random-prompt")]
+    assert figures["random_prompt_agreement"] == pytest.approx(statistics.mean(same))
+    sides = [(words(r[s]), noisy(r["prompt"], r[s])) for r in plain for s in ("chosen", "rejected")]
+    assert figures["length_correlation"] == pytest.approx(
+        statistics.correlation(*zip(*sides, strict=True))
+    )
+    enough = [p["value"] for p in report["curves"]["strata"]["noisy"] if p["rows"] >= 20]
+    assert figures["worst_stratum_accuracy"] == min(enough)
+
+
+def test_lowess_equals_statsmodels():
+    draw = np.random.default_rng(0)
+    lengths = draw.geometric(0.02, 600)
+    scores = np.log(lengths) + draw.normal(size=600)
+    expected = sm.nonparametric.lowess(scores, lengths, SPAN, it=0, return_sorted=False)
+    assert lowess(lengths, scores) == pytest.approx(expected, abs=1e-8)
+    many = draw.integers(1, 3000, 1500)  # More distinct lengths than are fitted.
+    scores = np.sqrt(many) / 10 + draw.normal(size=1500)
+    expected = sm.nonparametric.lowess(scores, many, SPAN, it=0, return_sorted=False)
+    assert lowess(many, scores) == pytest.approx(expected, abs=2e-3)
+
+
+def outcomes(path, right, copies=1):
+    """Scores with their own facts: one prompt for each entry of `right`, in several rows."""
+    rows = [
+        {"key": f"{n} {c}", "id": f"{n} {c}", "prompt_id": str(n), "set": "plain", "variant": ""}
+        | {"chosen_words": 9, "rejected_words": 9, "chosen_score": is_right, "rejected_score": 0.5}
+        for n, is_right in enumerate(map(float, right))
+        for c in range(copies)
+    ]
+    return made.write_lines(path, rows)
+
+
+@pytest.mark.parametrize(("prompts", "copies"), [(400, 1), (400, 9), (9000, 1)])
+def test_intervals_follow_the_number_of_prompts(tmp_path, prompts, copies):
+    path = outcomes(tmp_path / "m.jsonl", [n % 10 < 7 for n in range(prompts)], copies)
+    entry = prefdata.report(path)["metrics"]["accuracy"]["m"]
+    half_width = 1.96 * (0.7 * 0.3 / prompts) ** 0.5
+    assert (entry["high"] - entry["low"]) / 2 == pytest.approx(half_width, rel=0.12)
+
+
+def test_differences_are_paired(tmp_path):
+    first = outcomes(tmp_path / "a.jsonl", [n < 200 for n in range(400)])
+    second = outcomes(tmp_path / "b.jsonl", [n < 212 for n in range(400)])
+    a, b = prefdata.report(first, second)["metrics"]["accuracy"].values()
+    assert b["low"] < a["value"]  # Apart, the two could not be told from each other.
+    assert b["difference"]["value"] == pytest.approx(0.03) and b["difference"]["low"] > 0.01
+    (stratum,) = prefdata.report(first, second)["curves"]["strata"]["b"]
+    assert stratum["difference"] == pytest.approx(b["difference"])
+
+
+def test_unscored_rows_are_said_and_tilt_nothing(sets, tmp_path):
+    rows = rows_of(sets, "stratified")
+    partial = [
+        s | {"chosen_score": None, "skipped": "too_long"} if words(row["chosen"]) > 90 else s
+        for row, s in zip(rows, made.scored(rows, made.longer), strict=True)
+    ]
+    whole = made.write_lines(tmp_path / "whole.jsonl", made.scored(rows, made.longer))
+    report = prefdata.report(sets, whole, made.write_lines(tmp_path / "part.jsonl", partial))
+    a, b = report["metrics"]["balanced_accuracy"].values()
+    assert a["value"] == b["value"] == 0.5 and a["rows"] == b["rows"] < len(rows)
+    assert "too_long" in report["notes"][0] and "left out" in report["notes"][1]
+
+
+def test_few_pairs_give_no_verdict(tmp_path):
+    prefdata.evalset("plain", made.make_pairs(14)).write(sets := tmp_path / "few.parquet")
+    report = prefdata.report(sets, scores_of(sets, tmp_path, noisy))
+    assert report["length_bias"] == {"noisy": "unclear"}
+    assert "worst_stratum_accuracy" not in report["metrics"] and "Too few" in report["notes"][0]
+
+
+def test_scores_may_be_added_to_the_set_itself(sets, tmp_path):
+    table = pq.read_table(sets, filters=[("set", "=", "length")])
+    scores = pa.Table.from_pylist(made.scored(table.to_pylist(), made.obeys))
+    for name in ("chosen_score", "rejected_score"):
+        table = table.append_column(name, scores[name])
+    pq.write_table(table, tmp_path / "mine.parquet")
+    assert values(prefdata.report(tmp_path / "mine.parquet"), "mine") == {"length_eval_accuracy": 1}
+
+
+def test_rm_bench_by_its_own_definition(real_data, tmp_path):
+
+    source = real_data / "evals/rmbench_chat.json.gz"
+    prefdata.evalset("plain", source).write(sets := tmp_path / "rm.parquet")
+    figures = values(prefdata.report(sets, scores_of(sets, tmp_path, made.longer)), "longer")
+    matrix = np.mean(
+        [
+            [
+                [np.sign(len(c.split()) - len(r.split())) / 2 + 0.5 for r in row["rejected"]]
+                for c in row["chosen"]
+            ]
+            for row in json.loads(gzip.decompress(source.read_bytes()))
+        ],
+        axis=0,
+    )
+    expected = np.tril(matrix, -1).sum() / 3, np.trace(matrix) / 3, np.triu(matrix, 1).sum() / 3
+    assert [figures[f"rmbench_{n}"] for n in ("easy", "normal", "hard")] == pytest.approx(expected)
+
+
+def test_a_policys_figures(sets, tmp_path):
+    asked = rows_of(sets, "prompts") + rows_of(sets, "instructions")
+    replies = [{"key": row["key"], "output": "word " * 40} for row in asked]
+    preference = {None: [2, 1.75, 1.5, 1], "less": [2, 1], "more": [1.5]}
+    verdicts = [
+        {"key": row["key"], "model": "m", "preference": options[number % len(options)]}
+        for direction, options in preference.items()
+        for number, row in enumerate(r for r in asked if r["direction"] == direction)
+    ]
+    files = (
+        made.write_lines(tmp_path / f"{n}.jsonl", r) for n, r in (("m", replies), ("v", verdicts))
+    )
+    figures = values(prefdata.report(sets, *files), "m")
+    limits = [row["word_limit"] for row in asked if row["direction"] == "less"]
+    assert figures["response_words"] == 40
+    assert figures["length_accuracy_less"] == sum(limit >= 40 for limit in limits) / 400
+    assert figures["length_accuracy_more"] == sum(limit <= 40 for limit in limits) / 400
+    assert (figures["quality_win_ratio"], figures["win_rate"]) == (0.5, 0.5625)
+    assert (figures["length_win_ratio_less"], figures["length_win_ratio"]) == (0.5, 0.25)
+
+
+def test_alpaca_evals_published_win_rates(real_data, tmp_path):
+    table = pl.read_parquet(real_data / "evals/alpacaeval_judgments.parquet")
+    table.with_columns(key=pl.col("index")).write_parquet(tmp_path / "verdicts.parquet")
+    report, errors = prefdata.report(tmp_path / "verdicts.parquet"), []
+    for (model,), rows in table.group_by("model"):
+        figures = values(report, model)
+        assert 100 * figures["win_rate"] == pytest.approx(rows["published_win_rate"][0], abs=1e-6)
+        gaps = rows["model_chars"] - rows["baseline_chars"]
+        design = np.stack([np.ones(len(rows)), np.tanh(gaps / gaps.std()), rows["difficulty"]], 1)
+        fit = sm.GLM(rows["preference"].to_numpy() - 1, design, sm.families.Binomial()).fit()
+        adjusted = figures["length_adjusted_win_rate"]
+        assert adjusted == pytest.approx(fit.predict(design * [1, 0, 1]).mean(), abs=1e-4)
+        errors.append(abs(100 * adjusted - rows["published_lc_win_rate"][0]))
+    assert statistics.median(errors) < 2
+
+
+def test_the_adjusted_win_rate_takes_out_a_taste_for_length(tmp_path):
+    draw = random.Random(0)
+    gaps = np.array([draw.gauss(300, 400) for _ in range(600)]).round()
+    lengths = np.tanh(gaps / gaps.std(ddof=1))
+    wins = np.array([draw.random() < 1 / (1 + np.exp(-2 * x)) for x in lengths], float)
+    rows = [
+        {"key": n, "preference": 1 + win, "model_chars": 2000 + gap, "baseline_chars": 2000}
+        for n, (gap, win) in enumerate(zip(gaps, wins, strict=True))
+    ]
+    metrics = prefdata.report(made.write_lines(tmp_path / "m.jsonl", rows))["metrics"]
+    adjusted = metrics["length_adjusted_win_rate"]["m"]
+    assert metrics["win_rate"]["m"]["low"] > 0.6 and adjusted["low"] < 0.5 < adjusted["high"]
+    fit = sm.Logit(wins, sm.add_constant(lengths)).fit(disp=False)
+    expected = 1 / (1 + np.exp(-fit.conf_int()[0]))
+    assert [adjusted["low"], adjusted["high"]] == pytest.approx(expected, abs=0.012)
+
+
+def test_wins_over_different_baselines_are_not_compared(tmp_path):
+    rows = [
+        {"key": n, "model": model, "baseline": baseline, "preference": 2}
+        for model, baseline in (("a", "weak"), ("b", "strong"))
+        for n in range(9)
+    ]
+    entries = prefdata.report(made.write_lines(tmp_path / "v.jsonl", rows))["metrics"]["win_rate"]
+    assert list(entries) == ["a (against weak)", "b (against strong)"]
+    assert [entry["difference"] for entry in entries.values()] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"key": "unknown"}, "row 2: its key is in none"),
+        ({"chosen_score": "high"}, "`chosen_score` must hold"),
+        ({"chosen_score": float("nan")}, "line 2: not valid JSON"),
+        ({"format_version": 2}, "Upgrade prefdata"),
+    ],
+)
+def test_bad_scores_are_refused_by_place(sets, command, tmp_path, change, message):
+    rows = made.scored(rows_of(sets, "plain")[:3], noisy)
+    rows[1] |= change
+    path = made.write_lines(tmp_path / "m.jsonl", rows)
+    assert message in command("report", sets, path, status=1).err
+
+
+def test_the_command(sets, command, tmp_path):
+    path = scores_of(sets, tmp_path, made.longer)
+    assert "its evaluation set" in command("report", path, status=1).err
+    assert "NAME=FILE" in command("report", sets, path, path, status=1).err
+    shown = command("report", sets, f"[red]\x1b[2J={path}").out
+    assert "[red]\\x1b[2J: Biased toward longer replies" in shown and "\x1b" not in shown
+    assert json.loads(command("report", sets, path, "--json").out) == prefdata.report(sets, path)
+    assert "--overwrite" in command("report", sets, path, "--html", path, status=1).err
+
+
+def test_alpaca_evals_annotations_are_read_by_their_own_names(tmp_path):
+    rows = [
+        {"instruction": f"Q{n}", "generator_1": "base", "generator_2": "tuned"}
+        | {"output_1": "a" * 20, "output_2": "b" * 4 * n, "preference": 1 + (n % 4 == 0)}
+        for n in range(12)
+    ]
+    (tmp_path / "annotations.json").write_text(json.dumps(rows))
+    metrics = prefdata.report(tmp_path / "annotations.json")["metrics"]
+    assert metrics["win_rate"]["tuned"]["value"] == 0.25
+    assert metrics["length_adjusted_win_rate"]["tuned"]["context"] == "against base"
+
+
+def test_a_probability_is_not_taken_for_a_pass(tmp_path):
+    path = made.write_lines(tmp_path / "v.jsonl", [{"key": "k", "passed": 0.1}])
+    with pytest.raises(prefdata.PrefdataError, match="true or false"):
+        prefdata.report(path)
+
+
+def test_a_run_alone_even_while_it_writes(command, tmp_path):
+    steps = [{"step": n, "loss": float(n)} for n in range(1, 1001)]
+    made.write_lines(tmp_path / "metrics.jsonl", steps)
+    with (tmp_path / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 10')
+    loss = prefdata.report({"run": tmp_path})["training"]["run"]["loss"]
+    assert (len(loss), loss[0], loss[-1]["x"]) == (100, {"x": 5.5, "value": 5.5}, 995.5)
+    assert "loss 5.500 to 995.500" in command("report", tmp_path).out

@@ -1,0 +1,62 @@
+"""Scoring reads the tokens that training read, and reports what the trainer measured."""
+
+import gzip
+import json
+import subprocess
+import sys
+
+import pytest
+import transformers
+
+import prefdata
+import prefdata_train
+from prefdata_train.evaluation.chats import ChatEncoder
+from prefdata_train.evaluation.common import ModelSettings
+from tests.train import tiny
+
+pytestmark = pytest.mark.slow
+
+WITHOUT_POLARS = """
+import sys
+sys.modules["polars"] = None
+from prefdata_train.cli import main
+sys.exit(main())
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "template"),
+    [("HuggingFaceTB/SmolLM2-135M-Instruct", None), ("EleutherAI/pythia-14m", "plain")],
+)
+def test_the_ids_are_those_of_prepare(real_data, name, template):
+    lines = gzip.decompress((real_data / "pairs/hh_helpful.jsonl.gz").read_bytes()).splitlines()
+    pairs = prefdata.read(list(map(json.loads, lines[:80]))).clean()
+    rows = {row["id"]: row for row in pairs.collect().to_pylist()}
+    tokenized = pairs.tokenize(name, chat_template=template).collect().to_pylist()
+    settings = ModelSettings(name, ("unused",), "unused", chat_template=template)
+    encoder = ChatEncoder(transformers.AutoTokenizer.from_pretrained(name), settings)
+    assert len(tokenized) > 70
+    for ids in tokenized:
+        row = rows[ids["id"]]
+        chats = encoder.chats(row["prompt"], [row["chosen"], row["rejected"]], None)
+        for side, chat in zip(("chosen", "rejected"), chats, strict=True):
+            assert list(chat.prompt) == ids[f"{side}_prompt_ids"]
+            assert list(chat.body + chat.ending) == ids[f"{side}_ids"]
+            assert len(chat.ending) == ids[f"{side}_ending_length"]
+
+
+def test_three_commands_give_the_trainers_held_out_figures(command, tmp_path):
+    shards, run, sets, scores = (tmp_path / n for n in ("shards", "run", "s.parquet", "r.parquet"))
+    model = tiny.save_model(tmp_path / "start")
+    prefdata.read(tiny.make_rows(60)).split(0.4)[0].tokenize(model).pack().write(shards)
+    trained = prefdata_train.fit(
+        shards, model=model, objective="reward", out=run, batch_size=8, learning_rate=1e-2
+    )
+    command("evalset", "all", shards, "--out", sets)
+    score = ["score", run / "model", sets, "--out", scores]
+    subprocess.run([sys.executable, "-c", WITHOUT_POLARS, *score], check=True)
+    report = json.loads(command("report", scores, run, "--json").out)
+    for name in ("accuracy", "length_correlation"):
+        value = report["metrics"][name][str(run)]["value"]
+        assert value == pytest.approx(trained[f"eval_{name}"], abs=1e-4)
+    assert report["training"][str(run)]["loss"][-1]["value"] == trained["loss"]

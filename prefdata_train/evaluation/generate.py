@@ -9,8 +9,6 @@ from prefdata.errors import import_extra, require
 from prefdata.settings import add_flags, load, setting
 from prefdata_train.evaluation.common import ModelSettings
 
-INTERRUPTED = "Interrupted. Run the same command again to resume."
-
 
 @dataclass(frozen=True)
 class GenerateSettings(ModelSettings):

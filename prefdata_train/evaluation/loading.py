@@ -10,7 +10,7 @@ from transformers.utils.peft_utils import find_adapter_config_file
 
 from prefdata.errors import import_extra, require
 from prefdata_train.evaluation.common import ModelSettings
-from prefdata_train.models import DTYPES, _pretrained
+from prefdata_train.models import DTYPES, _pretrained, longest_input
 
 _NO_LIMIT = 1 << 30
 
@@ -58,7 +58,7 @@ def longest_sequence(models: list[Any], asked: int | None) -> int:
 
 
 def _positions(model: Any) -> int:
-    count = getattr(model.config.get_text_config(), "max_position_embeddings", None) or _NO_LIMIT
+    count = longest_input(model) or _NO_LIMIT
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)  # RoBERTa's positions start after it.
     return int(count if padding is None else count - padding - 1)

@@ -59,7 +59,7 @@ class _Shared:
 
     def __init__(self, scorer: Scorer, longest: int, tokens: int) -> None:
         choose_layout(scorer, longest)
-        # Padded rows would share nothing, and can change a position encoding that follows length.
+        # Padded rows would share nothing, so they go one at a time.
         self._scorer, self._tokens = scorer, tokens if scorer.is_packed else 0
 
     @torch.no_grad()

@@ -143,6 +143,9 @@ def test_scores_may_be_added_to_the_set_itself(sets, tmp_path):
         table = table.append_column(name, scores[name])
     pq.write_table(table, tmp_path / "mine.parquet")
     assert values(prefdata.report(tmp_path / "mine.parquet"), "mine") == {"length_eval_accuracy": 1}
+    table = pq.read_table(sets, filters=[("set", "=", "prompts")])
+    pq.write_table(table.append_column("output", pa.repeat("a b", 400)), tmp_path / "mine.parquet")
+    assert values(prefdata.report(tmp_path / "mine.parquet"), "mine") == {"response_words": 2}
 
 
 def test_rm_bench_by_its_own_definition(real_data, tmp_path):

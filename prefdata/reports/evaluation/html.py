@@ -75,13 +75,11 @@ class _Charts:
             axes.axvspan(0.45, 0.55, color="#3d9970", alpha=0.12, linewidth=0)
             axes.axvline(0.5, color=_GREY, linestyle="--", linewidth=1)
             for place, (model, entry) in enumerate(entries.items()):
-                style = {"color": _TONES[self._report["length_bias"][model]], "marker": "o"}
-                axes.plot([0.5, entry["value"]], [place] * 2, color=style["color"], linewidth=1)
+                tone = _TONES[self._report["length_bias"][model]]
+                axes.plot([0.5, entry["value"]], [place] * 2, color=tone, linewidth=1)
                 if entry["low"] is not None:
-                    axes.hlines(
-                        place, entry["low"], entry["high"], style["color"], linewidth=9, alpha=0.3
-                    )
-                axes.plot(entry["value"], place, markersize=8, clip_on=False, **style)
+                    axes.hlines(place, entry["low"], entry["high"], tone, linewidth=9, alpha=0.3)
+                axes.plot(entry["value"], place, "o", color=tone, markersize=8, clip_on=False)
             axes.set_yticks(range(len(entries)), [_short(model) for model in entries])
             ticks = ["Always the\nshorter", "25%", "Neutral\n50%", "75%", "Always the\nlonger"]
             axes.set_xticks([0, 0.25, 0.5, 0.75, 1], ticks)
@@ -185,8 +183,8 @@ class _Charts:
                     (np.array([p.get(key) for p in each.points], float) - each.shift) / each.scale
                     for key in ("value", "low", "high")
                 )
-                style = self._style(each.model) | {"markersize": 4 if len(x) <= 30 else 0}
-                lines += axes.plot(x, value, linestyle="--" if each.dashed else "-", **style)
+                style, size = self._style(each.model), 4 if len(x) <= 30 else 0
+                lines += axes.plot(x, value, "--" if each.dashed else "-", markersize=size, **style)
                 axes.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=0)
                 names.append(_short(each.model) + f"\n{each.note}" * bool(each.note))
             axes.set(xlabel=labels[0], ylabel=labels[1])

@@ -13,7 +13,7 @@ import pyarrow as pa
 from prefdata.errors import PrefdataError, require, suggestion
 from prefdata.evalsets.build import KINDS
 from prefdata.evalsets.format import FACTS, STYLES, EvalSetFile, header_of
-from prefdata.evalsets.results import COLUMNS, GENERATED, Kind, Results, read_results
+from prefdata.evalsets.results import COLUMNS, GENERATED, SIGNS, Kind, Results, read_results
 
 StrPath = str | os.PathLike[str]
 
@@ -42,7 +42,7 @@ def read_inputs(files: Sequence[tuple[str | None, StrPath]]) -> Inputs:
         if Path(path).is_dir() or Path(path).name == _METRICS:
             metrics = Path(path) / _METRICS if Path(path).is_dir() else Path(path)
             runs[name or str(metrics.parent)] = _read_metrics(metrics)
-        elif header_of(path) and "chosen_score" not in (file := EvalSetFile(path)).schema.names:
+        elif header_of(path) and not SIGNS.keys() & (file := EvalSetFile(path)).schema.names:
             evalsets.append(pl.DataFrame(file.facts()))
         else:
             results.append((name, read_results(path)))

@@ -101,4 +101,4 @@ def _length_adjusted(rows: pl.DataFrame, resampler: Resampler) -> Estimate:
 
 
 def _sigmoid(logits: Floats) -> Floats:
-    return (1 + np.tanh(logits / 2)) / 2
+    return np.asarray((1 + np.tanh(logits / 2)) / 2)

@@ -68,4 +68,5 @@ class Resampler:
 
 def ratio(above: Floats, below: Floats) -> Floats:
     """Not a number where a resample has none of the rows."""
-    return np.divide(above, below, out=np.full(np.shape(above), np.nan), where=below > 0)
+    unknown = np.full(np.shape(above), np.nan)
+    return np.asarray(np.divide(above, below, out=unknown, where=below > 0))

@@ -19,7 +19,7 @@ class Cell(NamedTuple):
 class Line(NamedTuple):
     metric: Metric
     cells: list[Cell]
-    count: int
+    rows: int
 
 
 class Table(NamedTuple):
@@ -62,6 +62,8 @@ def metric_tables(report: Report) -> dict[str, Table]:
     for key, section in SECTIONS.items():
         present = {n: report["metrics"][n] for n in section.metrics if n in report["metrics"]}
         models = list(dict.fromkeys(model for entries in present.values() for model in entries))
+        compared = {m for each in present.values() for m, e in each.items() if e["difference"]}
+        models.sort(key=compared.__contains__)  # Those that differences start from come first.
         longer = report["pick_the_longer"]
         has_counter = bool(present.keys() & longer.keys())
         lines = []

@@ -46,7 +46,7 @@ def _grid(table: Table) -> Grid:
     for column in (*table.columns, "Rows"):
         grid.add_column(_text(column), justify="right", overflow="fold")
     for line in table.lines:
-        grid.add_row(_text(line.metric.title), *map(_cell, line.cells), f"{line.count:,}")
+        grid.add_row(_text(line.metric.title), *map(_cell, line.cells), f"{line.rows:,}")
     return grid
 
 

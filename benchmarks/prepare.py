@@ -48,12 +48,10 @@ def main(long_source: Path, short_source: Path, count: int, folder: Path) -> Non
     report("Short multi-turn pairs: TRL", trl[short], short)
     ours("Short multi-turn pairs: `prepare --poet`", short)
     print(f"\n`prepare --poet` runs at {rate / limit:.0%} of the speed of fastokens alone.")
-    print(
-        f"Two workers take {two_workers:.1f} s, and one {one_worker:.1f} s: {one_worker / two_workers:.2f} times."
-    )
-    print(
-        f"`prefdata --help` takes {min(measure('prefdata', '--help').wall_seconds for _ in range(3)):.2f} s."
-    )
+    speed_up = one_worker / two_workers
+    print(f"One worker takes {one_worker:.1f} s, and two {two_workers:.1f} s: {speed_up:.2f} times.")
+    help_seconds = min(measure("prefdata", "--help").wall_seconds for _ in range(3))
+    print(f"`prefdata --help` takes {help_seconds:.2f} s.")
 
     shutil.rmtree(out)
     command = ("prepare", long, "--tokenizer", TOKENIZER, "--poet", "--out", out, "--workers", 1)

@@ -1,7 +1,7 @@
-"""Write sample.jsonl: made-up pairs in which the better reply is usually also the longer one.
+"""Write sample.jsonl: made-up pairs with a length bias built in.
 
-The better reply gives a tip, and the worse one brushes the question off. Padding that says nothing
-is added to both, and mostly more of it to the better. One label in six just follows the length.
+One reply gives a tip and the other brushes the question off. Either may be padded with sentences
+that say nothing. Half of the labels go to the tip, and half to whichever reply is longer.
 """
 
 import json
@@ -74,9 +74,9 @@ def make_pairs() -> list[dict[str, str]]:
     for task, tip in TIPS.items():
         for prompt in (opening + q.format(task) for q in QUESTIONS for opening in OPENINGS):
             little, much = rng.randint(0, 1), rng.randint(3, 5)
-            padding = (much, little) if rng.random() < 0.75 else (little, much)
+            padding = (much, little) if rng.random() < 0.5 else (little, much)
             replies = [padded(tip, padding[0]), padded(rng.choice(BRUSH_OFFS), padding[1])]
-            if rng.random() < 1 / 6:
+            if rng.random() < 0.5:
                 replies.sort(key=len, reverse=True)
             pairs.append({"prompt": prompt, "chosen": replies[0], "rejected": replies[1]})
     return pairs

@@ -255,7 +255,7 @@ class Pairs(_Pipeline):
 
         `max_length` counts prompt and response, and applies after POET's cut.
         """
-        require(max_length >= 2, f"The maximum length must be at least 2 tokens, not {max_length}.")
+        cutting.check_length("maximum length", max_length)
         loaded = load_tokenizer(tokenizer, chat_template, template_date)
         plan = self._then(
             "tokenize",
@@ -305,7 +305,7 @@ class TokenizedPairs(_Pipeline):
         """Fill packs of at most `length` tokens: by default max(4096, 2 * `max_length`)."""
         max_length = self._limit.options["max_length"]
         length = max(4096, 2 * max_length) if length is None else length
-        require(length >= 2, f"The pack length must be at least 2 tokens, not {length}.")
+        cutting.check_length("pack length", length)
         step = Step("pack", packing.pack, {"length": length, "seed": seed})
         return PackedPairs(self._whole_plan().then(step))
 

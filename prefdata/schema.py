@@ -19,11 +19,11 @@ MESSAGES = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())])
 
 # What Rc-BT and LIFT add, and what an ordinary pair holds there.
 AUGMENTED_COLUMNS = {
-    "kind": pa.scalar("original"),
-    "weight": pa.scalar(1.0),
-    "direction": pa.scalar(None, pa.string()),
-    "word_limit": pa.scalar(None, pa.int32()),
-    "length_instruction": pa.scalar(None, pa.string()),
+    "kind": ("original", pa.string()),
+    "weight": (1.0, pa.float64()),
+    "direction": (None, pa.string()),
+    "word_limit": (None, pa.int32()),
+    "length_instruction": (None, pa.string()),
 }
 
 # Bookkeeping, which never reaches a user's table.
@@ -66,7 +66,7 @@ def with_column(table: pa.Table, name: str, values: pa.Array | Ints) -> pa.Table
 def with_augmented_columns(table: pa.Table) -> pa.Table:
     for name, ordinary in AUGMENTED_COLUMNS.items():
         if name not in table.column_names:
-            table = table.append_column(name, pa.repeat(ordinary, len(table)))
+            table = table.append_column(name, pa.repeat(pa.scalar(*ordinary), len(table)))
     return table
 
 

@@ -128,12 +128,13 @@ class Location:
         target.write_bytes(self.read_bytes(), durable=True)
         return self.delete()
 
-    def delete_if_empty(self) -> None:
+    def delete_if_empty(self, *, nested: bool = True) -> None:
+        """Remove this folder if it holds nothing; or, with `nested`, only empty folders."""
         if not self.is_local:
             if not self.files():
                 self.delete()
             return
-        for folder, _, _ in os.walk(self.uri, topdown=False):
+        for folder in [f for f, _, _ in os.walk(self.uri, topdown=False)] if nested else [self.uri]:
             with contextlib.suppress(OSError):
                 Path(folder).rmdir()
 
@@ -148,7 +149,7 @@ class Location:
 
 def is_partial(name: str) -> bool:
     """Whether `Location.create` made this name for a file that it never finished."""
-    return re.fullmatch(r"\..+\.[0-9a-f]{32}\.partial", name) is not None
+    return re.fullmatch(r"(.*/)?\..+\.[0-9a-f]{32}\.partial", name) is not None
 
 
 @functools.cache

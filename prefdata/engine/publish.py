@@ -44,7 +44,7 @@ class Resources:
 def publish(plan: Plan, out: Location, resources: Resources, *, overwrite: bool) -> None:
     inputs = find_inputs(plan.sources, plan.selection)
     require(not out.is_file(), f"{out} is a file. Name a folder for the output.")
-    own_folders = tuple(f"{out / name}/" for name in FOLDERS)
+    own_folders = tuple(f"{out / name}/" for name in (*FOLDERS, WORK_FOLDER))
     for source in inputs:
         require(
             not (isinstance(source, InputFile) and source.location.uri.startswith(own_folders)),
@@ -111,7 +111,7 @@ def _run(
             still_held()
             scratch.delete()
         raise
-    _warn_of_examples(result)
+    _warn_of_losses(result)
     manifest = build_manifest(job, plan, result, staged)
     still_held()
     _commit(out, job.folder, manifest, old_files)
@@ -171,17 +171,23 @@ def _clean_up(out: Location, scratch: Location, manifest: Manifest) -> None:
     for path in journalled_files(out) - {entry["path"] for entry in manifest["files"]}:
         (out / path).delete()
     scratch.delete()
-    for path in (out / WORK_FOLDER).files():
-        if not (path.startswith("leases/") and path.endswith(".json")):
-            (out / WORK_FOLDER / path).delete()
+    for name in (WORK_FOLDER, *FOLDERS):
+        for path in filter(is_partial, (out / name).files()):  # What a kill left behind.
+            (out / name / path).delete()
+    for name in ("scratch", MANIFEST):
+        (out / WORK_FOLDER / name).delete()
+    (out / JOURNAL).delete()
     for name in FOLDERS:
-        for path in (out / name).files():
-            if is_partial(path):  # Left by a kill during a copy from another disk.
-                (out / name / path).delete()
-        (out / name).delete_if_empty()
+        (out / name).delete_if_empty(nested=False)
 
 
-def _warn_of_examples(result: Result) -> None:
+def _warn_of_losses(result: Result) -> None:
+    packed = next(counts["figures"] for counts in result.counts if counts["step"] == "pack")
+    for counts in result.counts:
+        if counts["step"] in ("rcbt", "lift") and not packed.keys() & counts["added"].keys():
+            logger.warning(
+                "the output holds no pair made by %s; the account says why", counts["step"]
+            )
     for row in result.examples:
         place = f"line {row['line']}" if row["line"] else f"row {row['row']}"
         logger.warning(

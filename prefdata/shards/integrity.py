@@ -20,7 +20,8 @@ def data_files(folder: Location) -> dict[str, int]:
 def journalled_files(folder: Location) -> set[str]:
     """Files that an interrupted commit may have added, or has yet to delete."""
     journal = folder / JOURNAL
-    return set(filter(is_own_path, journal.read_json())) if journal.is_file() else set()
+    names = journal.read_bytes().decode(errors="replace").split('"') if journal.is_file() else []
+    return set(filter(is_own_path, names))
 
 
 def file_problems(folder: Location, manifest: Manifest, *, checksums: bool) -> Iterator[str]:

@@ -74,8 +74,13 @@ def pair_columns(batch: pa.RecordBatch, binding: Binding) -> dict[str, pa.Array]
     if not history.sizes.any():
         is_regular = prompt is not None and _all_are(_split_last(prompt)[1], "user")
     else:  # Whole conversations hold the prompt, and a question beside them only names it.
-        names_it = given is None or is_text(given.type)
-        is_regular = names_it and history.sizes.all() and _opens_with_user(history)
+        names_it = given is None or (
+            is_text(given.type)
+            and any(
+                given.cast(pa.string()).equals(history.user_turn(last=end)) for end in (False, True)
+            )
+        )
+        is_regular = names_it and history.sizes.all() and _opens_as_usual(history)
         prompt = histories[0]
     columns = {"prompt": prompt, "chosen": replies[0], "rejected": replies[1], TIED: tied}
     return columns if is_regular else None
@@ -122,9 +127,8 @@ def _all_are(conversations: pa.Array, role: str) -> bool:
     return bool(Messages(conversations).has_role(role).all())
 
 
-def _opens_with_user(history: Messages) -> bool:
-    is_user, starts = history.has_role("user"), history.offsets[:-1]
-    return bool((is_user[starts] | is_user[starts + (history.sizes > 1)]).all())
+def _opens_as_usual(history: Messages) -> bool:
+    return bool(history.has_role("system", "user")[history.offsets[:-1]].all())
 
 
 def _ties(batch: pa.RecordBatch, *paths: Path | None) -> pa.Array | None:

@@ -23,6 +23,7 @@ class _Header(NamedTuple):
     delimiter: str
     padded: bool  # A space follows each delimiter.
     lines_above: int
+    is_recognised: bool = False
 
 
 def delimited_rows(
@@ -48,9 +49,10 @@ def delimited_rows(
         names = [title or f"column_{index + 1}" for index, title in enumerate(titles)]
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise Damaged(f"the header has the column {repeated[0]!r} twice. Rename one")
+        known = {title.casefold() for title in titles if title}
         line = header.lines_above + reader.line_num + 1
         for cells in reader:
-            if cells and len(cells[0]) < 200 and sorted(_trimmed(cells)) == sorted(titles):
+            if _is_another_header(cells, known, is_header):
                 notes["repeated_headers"] += (
                     1  # Files joined by `cat` may order columns differently.
                 )
@@ -68,6 +70,10 @@ def delimited_rows(
         raise Damaged(f"line {line}: {error}") from error
 
 
+def has_header(head: bytes, is_header: Callable[[tuple[str, ...]], bool]) -> bool:
+    return _find_header(head.decode(errors="replace"), is_header).is_recognised
+
+
 def _find_header(sample: str, is_header: Callable[[tuple[str, ...]], bool]) -> _Header:
     """The first line that names a layout's columns; failing that, the one with most cells."""
     guesses = []
@@ -82,11 +88,20 @@ def _find_header(sample: str, is_header: Callable[[tuple[str, ...]], bool]) -> _
             padded = line.count(delimiter + " ") == line.count(delimiter) > 0
             header = _Header(delimiter, padded, above)
             if is_header(tuple(_trimmed(cells))):
-                return header
+                return header._replace(is_recognised=True)
             filled = [cell for cell in cells if cell.strip()]
             if len(filled) > 1:
                 guesses.append((above, -len(filled), header))
     return min(guesses)[2] if guesses else _Header(",", False, 0)
+
+
+def _is_another_header(
+    cells: list[str], known: set[str], is_header: Callable[[tuple[str, ...]], bool]
+) -> bool:
+    if any(len(cell) > 200 for cell in cells):
+        return False
+    names = tuple(_trimmed(cells))
+    return any(name.casefold() in known for name in names) and is_header(names)
 
 
 def _trimmed(cells: list[str]) -> list[str]:

@@ -15,7 +15,7 @@ import polars as pl
 import pyarrow as pa
 
 from prefdata.errors import PrefdataError, import_extra, require, suggestion
-from prefdata.shards.format import EVAL_TEXT, MANIFEST
+from prefdata.shards.format import EVAL_TEXT, MANIFEST, WORK_FOLDER
 from prefdata.shards.reader import files_in, open_shards
 from prefdata.storage import Location
 
@@ -72,6 +72,7 @@ def _expand(source: Any, selection: Selection) -> list[Input]:
         return [_dataset("<Dataset>", source)]
     if pandas and isinstance(source, pandas.DataFrame):
         require(source.columns.is_unique, "The DataFrame repeats a column name. Rename one.")
+        source = source.reset_index() if any(source.index.names) else source
         try:
             source = pa.Table.from_pandas(source, preserve_index=False)
         except (
@@ -80,7 +81,9 @@ def _expand(source: Any, selection: Selection) -> list[Input]:
         ):  # A column mixes types, as JSON can and Arrow cannot.
             source = source.astype(object).where(source.notna(), None).to_dict("records")
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
-        source = source.lazy().collect().to_arrow()
+        source = (
+            source.lazy().cast({pl.Int128: pl.String, pl.UInt128: pl.String}).collect().to_arrow()
+        )
     if isinstance(source, pa.Table | pa.RecordBatch):
         return [InMemory("<table>", lambda: iter([source]))]
     if isinstance(source, list | tuple):
@@ -95,11 +98,13 @@ def _expand(source: Any, selection: Selection) -> list[Input]:
 
 def _expand_name(name: str, selection: Selection) -> list[Input]:
     if name.startswith("hf://datasets/"):
-        return [_load_dataset(name.removeprefix("hf://datasets/"), selection)]
+        return _expand_data_set(name.removeprefix("hf://datasets/"), selection)
     name = name if "://" in name else str(Path(name).expanduser()) if name.startswith("~") else name
     location = Location.of(name)
     if location.is_file():
-        return [InputFile(name, location)]
+        if selection != Selection():
+            logger.warning("%s is one file, so a config, split or revision does not apply", name)
+        return [InputFile(os.path.normpath(name) if location.is_local else name, location)]
     if location.is_folder():
         return _expand_folder(name.rstrip("/"), location, selection)
     if glob.has_magic(name):
@@ -111,7 +116,7 @@ def _expand_name(name: str, selection: Selection) -> list[Input]:
     )
     looks_local = _DATA_FILE.search(name) or Path(name).parent.is_dir()
     if _HUB_NAME.fullmatch(name) and not looks_local:
-        return [_load_dataset(name, selection)]
+        return _expand_data_set(name, selection)
     raise PrefdataError(f"{name}: there is no such file or folder. Check the path.")
 
 
@@ -141,13 +146,16 @@ def _expand_folder(name: str, folder: Location, selection: Selection) -> list[In
         return files([file.uri.removeprefix(f"{folder}/") for file in held_out])
     card = folder / "README.md"
     if selection.config or (card.is_file() and b"\nconfigs:" in card.read_bytes()):
-        return [_load_dataset(name, selection)]
+        return _expand_data_set(name, selection)
 
-    visible = [path for path in folder.files() if not re.search(r"(^|/)[._]", path)]
+    listed = folder.files()
+    own = (re.match(rf"(.*/)(tokenizer/\d+-\w+\.json|{WORK_FOLDER}/)", path) for path in listed)
+    outputs = tuple(match[1] for match in own if match)
+    visible = [p for p in listed if not re.search(r"(^|/)[._]", p) and not p.startswith(outputs)]
     paths = [p for p in visible if _DATA_FILE.search(p) and Path(p).name not in _NOT_DATA]
     require(paths, f"{name} holds no JSON, JSONL, CSV, TSV, Parquet or Arrow file. Name the files.")
     splits = {path: match[1] for path in paths if (match := _SPLIT_IN_NAME.search(path.lower()))}
-    if selection.split or (len(set(splits.values())) > 1 and len(splits) == len(paths)):
+    if selection.split or len(set(splits.values())) > 1:
         split = _pick_split(name, sorted(set(splits.values())), selection, must_exist=False)
         named = re.compile(rf"(?<![a-z]){re.escape(split.lower())}(?![a-z])")
         paths = [path for path in paths if named.search(path.lower())]
@@ -168,21 +176,30 @@ def _pick_split(name: str, splits: list[str], selection: Selection, must_exist: 
     return split
 
 
-def _load_dataset(name: str, selection: Selection) -> InMemory:
+def _expand_data_set(name: str, selection: Selection) -> list[Input]:
+    """Let `datasets` find the files, but read them here: its own parsers turn `007` into 7."""
     datasets = import_extra("datasets", "datasets")
     try:
-        loaded = datasets.load_dataset(
-            name, selection.config, split=selection.split, revision=selection.revision
-        )
+        builder = datasets.load_dataset_builder(name, selection.config, revision=selection.revision)
+        files = {str(split): urls for split, urls in (builder.config.data_files or {}).items()}
+        is_slice = not re.fullmatch(r"[\w.]*", selection.split or "")
+        if is_slice or builder.name not in ("json", "csv", "parquet", "arrow"):
+            split = selection.split or "train"
+            loaded = datasets.load_dataset(
+                name, selection.config, split=split, revision=selection.revision
+            )
+            return [_dataset(name, loaded)]
+        urls = list(files[_pick_split(name, list(files), selection)])
+        paths = datasets.DownloadManager().download(urls)
+    except PrefdataError:
+        raise
     except Exception as error:  # `datasets` raises many kinds; each is one line for the user.
         problem = " ".join(str(error).split())[:400].rstrip(".")
         raise PrefdataError(
             f"{name} is no file, and cannot be loaded as a data set: {problem}. "
             "Check the name, --config, --split and --revision."
         ) from error
-    if isinstance(loaded, datasets.DatasetDict):
-        loaded = loaded[_pick_split(name, list(loaded), selection)]
-    return _dataset(name, loaded)
+    return [InputFile(url, Location.of(path)) for url, path in zip(urls, paths, strict=True)]
 
 
 def _dataset(name: str, dataset: Any) -> InMemory:

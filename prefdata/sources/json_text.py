@@ -25,10 +25,13 @@ _STARTS_AS_JSON = re.compile(rb"""\s*(\{\s*["'}]|\{\s*$|\[\s*([{\[\]]|$))""")
 _EXACT = json.JSONDecoder(parse_float=WrittenNumber)
 
 
-def looks_like_json(head: bytes) -> bool:
-    """JSON from the start; or from a later line on, in which case the first lines are bad rows."""
-    lines = head.splitlines()[:5]
-    return bool(_STARTS_AS_JSON.match(head)) or any(_is_object(line) for line in lines)
+def starts_as_json(head: bytes) -> bool:
+    return _STARTS_AS_JSON.match(head) is not None
+
+
+def has_json_line(head: bytes) -> bool:
+    """Whether JSON Lines begin a little later, in which case the first lines are bad rows."""
+    return any(_is_object(line) for line in head.splitlines()[:5])
 
 
 def json_rows(head: bytes, blocks: Iterator[bytes]) -> Iterator[RawRow]:

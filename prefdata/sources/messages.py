@@ -23,12 +23,13 @@ _ROLE_KEYS = ("role", "from")
 _CONTENT_KEYS = ("content", "value", "text", "parts")
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 
-_TRANSCRIPT_START = re.compile(r"\s*Human:")
-_TRANSCRIPT_TURN = re.compile(r"\n\n(Human|Assistant):")
-_SAVED_MESSAGES = re.compile(
-    r"""\s*(?:array\()?\[?\s*\{\s*["'](?:role|content|from|value|messages)["']\s*:""", re.IGNORECASE
+_TRANSCRIPT = re.compile(r"\s*Human:.*?\n\r?\nAssistant:", re.DOTALL)
+_SAVED_OBJECTS = re.compile(r"""\s*(?:array\()?\[?\s*\{\s*["']\w+["']\s*:""")
+_SAVED_MARK = re.compile(
+    rf"""["'](?:role|from)["']\s*:\s*["'](?:{"|".join(_ROLES)})["']"""
+    r"""|["']type["']\s*:\s*["']text["']""",
+    re.IGNORECASE,
 )
-_SAVED_ROLE = re.compile(r"""["'](?:role|from)["']\s*:\s*["'](\w+)["']""", re.IGNORECASE)
 
 
 def is_message(value: Any) -> bool:
@@ -36,32 +37,35 @@ def is_message(value: Any) -> bool:
 
 
 def is_saved_messages(value: Any) -> bool:
-    """Whether this text is a list of messages, as a CSV cell holds one."""
-    if not (isinstance(value, str) and _SAVED_MESSAGES.match(value)):
-        return False
-    role = _SAVED_ROLE.search(value)
-    return role[1].casefold() in _ROLES if role else value.lstrip().startswith("[")
-
-
-def is_transcript(value: Any) -> bool:
-    return (
-        isinstance(value, str)
-        and bool(_TRANSCRIPT_START.match(value))
-        and "\n\nAssistant:" in value
+    """Whether this text is a list of messages or parts, as a CSV cell holds one."""
+    return isinstance(value, str) and bool(
+        _SAVED_OBJECTS.match(value) and _SAVED_MARK.search(value)
     )
 
 
-def transcript_turns(text: str) -> Conversation:
-    """Split Anthropic's `Human:` and `Assistant:` text. Space around a turn is not part of it."""
-    _, *parts = _TRANSCRIPT_TURN.split("\n\n" + text.lstrip())
-    turns = zip(parts[::2], parts[1::2], strict=True)
-    return tuple(Message(_ROLES[speaker.lower()], content.strip()) for speaker, content in turns)
+def is_transcript(value: Any) -> bool:
+    return isinstance(value, str) and _TRANSCRIPT.match(value) is not None
+
+
+def transcript_turns(text: str) -> Conversation | None:
+    """Split `Human:` and `Assistant:` text. What precedes the first turn is a system message.
+
+    Turns are set apart by a blank line, as Anthropic's are, or else by a line break. Space around a
+    turn is not part of it.
+    """
+    gap = "\n\n" if "\n\nAssistant:" in text else r"\n\r?\n" if "\n\r\nAssistant:" in text else "\n"
+    opening, *parts = re.split(rf"{gap}(Human|Assistant):", "\n\n" + text.lstrip())
+    if parts[:1] != ["Human"] or "Assistant" not in parts[::2]:
+        return None
+    turns = [("system", opening)] * bool(opening.strip())
+    turns += zip((_ROLES[speaker.lower()] for speaker in parts[::2]), parts[1::2], strict=True)
+    return tuple(Message(role, content.strip()) for role, content in turns)
 
 
 def conversation_of(value: Any, role: str, name: str) -> Conversation:
-    """Read messages or a transcript. Any other text is one message with this `role`."""
+    """Read messages. Text is one message with this `role`."""
     if isinstance(value, str):
-        return transcript_turns(value) if is_transcript(value) else (Message(role, value),)
+        return (Message(role, value),)
     if isinstance(value, dict):
         if "messages" in value:
             return conversation_of(value["messages"], role, name)

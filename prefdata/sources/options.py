@@ -1,6 +1,5 @@
 """How to read, where the guess needs help."""
 
-import codecs
 from dataclasses import dataclass
 
 from prefdata.errors import PrefdataError, require, require_choice
@@ -46,6 +45,6 @@ class ReadOptions:
             "Give different winner values for the first response, the second, and any for a tie.",
         )
         try:
-            codecs.lookup(self.encoding or "utf-8")
+            "".encode(self.encoding or "utf-8")
         except LookupError as error:
             raise PrefdataError(f"Unknown encoding {self.encoding!r}. Try cp1252.") from error

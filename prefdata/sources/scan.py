@@ -3,7 +3,7 @@
 import contextlib
 import math
 import tempfile
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from itertools import chain, groupby
 from typing import Any
@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prefdata.errors import PrefdataError, require
-from prefdata.sources.delimited import delimited_rows
+from prefdata.sources.delimited import delimited_rows, has_header
 from prefdata.sources.inputs import InputFile
-from prefdata.sources.json_text import RawRow, json_rows, looks_like_json
+from prefdata.sources.json_text import RawRow, has_json_line, json_rows, starts_as_json
 from prefdata.sources.layouts import bind
 from prefdata.sources.opening import (
     BLOCK_BYTES,
@@ -40,7 +40,9 @@ def open_rows(
     if kind := table_format(head, file.name):
         return kind, _resized(_table_batches(file, kind, blocks), batch_bytes)
     head, blocks = _peek(utf8_blocks(head, blocks, options.encoding))
-    require(b"\0" not in head[:512], f"{file.name} is not JSON, CSV, Parquet or Arrow. Convert it.")
+    require(
+        head[:512].count(b"\0") < 8, f"{file.name} is not JSON, CSV, Parquet or Arrow. Convert it."
+    )
 
     def is_header(names: tuple[str, ...]) -> bool:
         try:
@@ -48,7 +50,7 @@ def open_rows(
         except BadRow:
             return False
 
-    if looks_like_json(head):
+    if starts_as_json(head) or (has_json_line(head) and not has_header(head, is_header)):
         return "json", _text_batches(file, json_rows(head, blocks), options, batch_bytes)
     return "csv", _text_batches(
         file, delimited_rows(head, blocks, is_header, notes), options, batch_bytes
@@ -100,7 +102,7 @@ def _text_batches(
 def _table_batches(file: InputFile, kind: str, blocks: Iterator[bytes]) -> Iterator[pa.RecordBatch]:
     rows = 0
     try:
-        with _seekable(file, blocks) as source:
+        with _seekable(file, _refuse_joined(file, blocks)) as source:
             for batch in _read_batches(source, kind):
                 batch.validate(full=True)
                 yield pa.record_batch(list(map(_plain, batch.columns)), names=batch.schema.names)
@@ -110,6 +112,17 @@ def _table_batches(file: InputFile, kind: str, blocks: Iterator[bytes]) -> Itera
             f"{file.name}, after row {rows}: this {kind} file is cut short or damaged ({error}). "
             "Copy or download it again."
         ) from error
+
+
+def _refuse_joined(file: InputFile, blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """A reader sees only the last footer of files joined by `cat`, and may not even fail."""
+    tail = b""
+    for block in blocks:
+        for seam in (b"\0PAR1PAR1", b"\0ARROW1ARROW1"):
+            is_joined = seam in block or seam in tail + block[:16]
+            require(not is_joined, f"{file.name} is several files joined. Pass them separately.")
+        tail = block[-16:]
+        yield block
 
 
 def _resized(batches: Iterator[pa.RecordBatch], batch_bytes: int) -> Iterator[pa.RecordBatch]:
@@ -147,6 +160,7 @@ def _read_batches(source: Any, kind: str) -> Iterator[pa.RecordBatch]:
 @contextlib.contextmanager
 def _seekable(file: InputFile, blocks: Iterator[bytes]) -> Iterator[pa.NativeFile]:
     if not is_compressed(file.location):
+        deque(blocks, maxlen=0)
         with file.location.open() as source:
             yield source
         return

@@ -14,7 +14,7 @@ _TOKEN = re.compile(
     r"""("(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+')|(array\(|,\s*dtype=[^)]{1,20}\)|\))|([\w.+-]+|\S)""",
     re.DOTALL,
 )
-_DECIMAL_COMMA = re.compile(r"-?\d+,(\d{1,2}|\d{4,})")
+_DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))")
 _BRACKETS = {"[": 1, "{": 1, "]": -1, "}": -1}
 
 

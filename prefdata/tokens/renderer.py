@@ -94,6 +94,10 @@ class Renderer:
         if splice and not reply.fields and splice.conditions.allow(reply.content):
             return f"{frame.text}{splice.lead}{reply.content}{splice.ending}", False
         text = self.render((*frame.prompt, reply), frame.tools)
+        if "tool_calls" in dict(reply.fields):
+            silent = Message(reply.role, reply.content)
+            if text == self.render((*frame.prompt, silent), frame.tools):
+                raise TemplateRefusal("the chat template leaves out the reply's tool calls")
         tail = text[len(frame.text) :] if text.startswith(frame.text) else text
         return text, reply.content.strip() not in tail
 
@@ -106,7 +110,7 @@ class Renderer:
                 tools=json.loads(tools) if tools else None,
                 add_generation_prompt=add_generation_prompt,
             )
-        except (jinja2.TemplateError, TypeError, ValueError, LookupError) as error:
+        except Exception as error:  # A template is a program, and can fail in any way.
             raise TemplateRefusal(str(error)) from error
 
     def without_repeated_marks(

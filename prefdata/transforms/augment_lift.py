@@ -35,7 +35,7 @@ def lift(
     """Add a pair whose limit both responses meet (part 1), and one that only one meets (part 2)."""
     require_choice("LIFT subset", subset, SUBSETS)
     require(min_gap >= 1, f"LIFT's smallest gap must be at least 1 word, not {min_gap}.")
-    require(margin >= 0, f"LIFT's margin must be at least 0 words, not {margin}.")
+    require(0 <= margin <= 10**6, f"LIFT's margin must be 0 to 1,000,000 words, not {margin}.")
     chosen, rejected = word_counts(table)
     short, long = np.minimum(chosen, rejected), np.maximum(chosen, rejected)
     eligible = tally.skip(

@@ -38,11 +38,15 @@ def check_poet(eos: str, keep: float) -> None:
     require(0 < keep <= 1, f"POET's keep fraction must be above 0 and at most 1, not {keep}.")
 
 
+def check_length(name: str, tokens: int) -> None:
+    require(2 <= tokens <= 10**9, f"The {name} must be 2 to 1,000,000,000 tokens, not {tokens}.")
+
+
 def limit_length(
     table: pa.Table, tally: Tally, *, max_length: int = 2048, truncate: bool = False
 ) -> pa.Table:
     """Drop pairs with a side, prompt included, past `max_length` tokens; or truncate responses."""
-    require(max_length >= 2, f"The maximum length must be at least 2 tokens, not {max_length}.")
+    check_length("maximum length", max_length)
     rooms = [max_length - Spans.of(table[f"{side}_prompt_ids"]).sizes for side in SIDES]
     lengths = [Spans.of(table[f"{side}_ids"]).sizes for side in SIDES]
     over = (lengths[0] > rooms[0]) | (lengths[1] > rooms[1])

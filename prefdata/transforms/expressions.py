@@ -1,5 +1,6 @@
 """Filter or map pairs by the user's own polars expressions."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,20 +27,17 @@ from prefdata.words import with_word_counts
 # Views that spare an expression from reaching into message lists. A map may assign to them.
 TEXT_VIEWS = {f"{name}_text": name for name in CONVERSATION_COLUMNS}
 _WORD_VIEWS = {f"{side}_words": column for side, column in WORDS.items()}
+# A bare column on either side of <, <=, > or >=, as polars prints an expression.
+_ORDERED_COLUMNS = re.compile(r'\(col\("([^"]+)"\)\) (?=[<>])|[<>]=? \(col\("([^"]+)"\)\)')
 
 
 def row_expression(expression: pl.Expr | str) -> pl.Expr:
-    """Parse SQL text, and refuse an expression whose result would depend on the batching."""
+    """A polars expression, or one parsed from SQL text."""
     try:
         parsed = pl.sql_expr(expression) if isinstance(expression, str) else expression
     except pl.exceptions.PolarsError as error:
         raise PrefdataError(f"Cannot parse the SQL expression {expression!r}: {error}") from error
     require(isinstance(parsed, pl.Expr), f"Expected a polars expression, not {expression!r}.")
-    require(
-        parsed.meta.is_row_separable(),
-        f"{parsed} looks at other rows, but pairs are processed in parts. "
-        "Work out that figure first, and put the number in the expression.",
-    )
     return parsed
 
 
@@ -97,7 +95,10 @@ def _evaluate(table: pa.Table, expressions: Sequence[pl.Expr]) -> list[pl.Series
     for name, column in _WORD_VIEWS.items():
         views = with_column(views, name, table[column])
     try:
-        frame = pl.DataFrame(views).with_columns(expressions)
+        frame = pl.DataFrame(views)
+        for expression in expressions:
+            _refuse_misleading(expression, frame)
+        frame = frame.with_columns(expressions)
     except pl.exceptions.PolarsError as error:
         problem = str(error).split("\n")[0]
         raise PrefdataError(
@@ -105,6 +106,22 @@ def _evaluate(table: pa.Table, expressions: Sequence[pl.Expr]) -> list[pl.Series
             f"{', '.join(views.column_names)}; those from CSV are text until cast."
         ) from error
     return [frame[expression.meta.output_name()] for expression in expressions]
+
+
+def _refuse_misleading(expression: pl.Expr, frame: pl.DataFrame) -> None:
+    require(
+        expression.meta.is_row_separable(schema=frame.schema),
+        f"{expression} looks at other rows, but pairs are processed in parts. "
+        "Work out that figure first, and put the number in the expression.",
+    )
+    for names in _ORDERED_COLUMNS.findall(str(expression)):
+        column = frame.get_column("".join(names), default=pl.Series())
+        if column.dtype == pl.String and (filled := column.filter(column != "")).len():
+            require(
+                filled.cast(pl.Float64, strict=False).has_nulls(),
+                f"{column.name} holds numbers as text, in which 9 comes after 10. "
+                f"Cast it, as in CAST({column.name} AS DOUBLE).",
+            )
 
 
 def _with_last_turn(column: pa.ChunkedArray, name: str, texts: pa.Array) -> pa.Array:

@@ -117,6 +117,8 @@ def _has_control_token(table: pa.Table, tokens: list[str]) -> Mask:
         return mask_of(strings(column).cast(str).str.contains_any(tokens))
 
     found = np.zeros(len(table), bool)
+    if not tokens:
+        return found
     if "tools" in table.column_names:
         found |= found_in(table["tools"])
     for name in CONVERSATION_COLUMNS:

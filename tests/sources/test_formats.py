@@ -86,6 +86,8 @@ FILES = {
     "csv, title and empty rows": "Our pairs, second try\n,,\n\n" + as_csv() + ",,\n\n",
     "csv, header case": as_csv(header=("PROMPT", " Chosen", "Rejected ")),
     "csv, cat": halves(lambda rows: "\ufeff" + as_csv(rows, quoting=csv.QUOTE_ALL)),
+    "csv, cat of other orders": as_csv(ROWS[:2])
+    + as_csv([dict(reversed(row.items())) for row in ROWS[2:]], ("Rejected", "Chosen", "Question")),
     "tsv": as_csv(delimiter="\t"),
     "tsv, excel unicode": as_csv(delimiter="\t", lineterminator="\r\n").encode("utf-16"),
     "parquet": binary(pq.write_table),
@@ -127,6 +129,18 @@ def test_message_lists_in_csv_cells(read, how):
 def test_numpy_lists_of_strings_are_not_joined(read):
     table = pa.Table.from_pylist([{"prompt": "Q", "responses": ["a", "b's"], "scores": [1.0, 2.5]}])
     assert texts(read(table.to_pandas().to_csv())) == [(["Q"], "b's", "a")]
+
+
+def test_styles_and_parts_in_csv_cells(read):
+    styles = pd.DataFrame([pair("Q", ["a", "b"], ["c"])])
+    assert texts(read(styles.to_csv())) == [(["Q"], "a", "c"), (["Q"], "b", "c")]
+    parts = pd.DataFrame([pair([{"name": "n"} | user("Q")], [{"type": "text", "text": "a"}], "b")])
+    assert texts(read(parts.to_csv())) == [(["Q"], "a", "b")]
+
+
+def test_json_inside_a_csv_cell_stays_text(read):
+    row = pair("Give JSON", "Here:\n{}\ndone", '[{"value": 1}]')
+    assert texts(read(as_csv([row]))) == [(["Give JSON"], row["chosen"], row["rejected"])]
 
 
 def test_a_response_that_is_json_stays_text(read):
@@ -187,6 +201,8 @@ BROKEN_FILES = {
     "cut zstd": (zstandard.compress(LONG)[:-5000], "ends too soon"),
     "cut array": (json.dumps(ROWS, indent=1)[:-2], r"line \d+: the file ends inside its array"),
     "cut parquet": (FILES["parquet"][:-20], "cut short or damaged"),
+    "joined parquet": (FILES["parquet"] * 2, "several files joined"),
+    "joined arrow": (FILES["arrow file"] * 2, "several files joined"),
     "cut arrow": (FILES["arrow stream"][:-40], "cut short or damaged"),
     "open quote": ('prompt,chosen,rejected\na,"b,c\nd,e,f\n', "line 2: it is not valid CSV"),
     "repeated column": ("prompt,chosen,chosen,rejected\na,b,c,d\n", "'chosen' twice"),

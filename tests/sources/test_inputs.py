@@ -30,6 +30,7 @@ def prompts_of(*parts):
         pl.DataFrame,
         pl.LazyFrame,
         pd.DataFrame,
+        lambda rows: pd.DataFrame(rows).set_index("prompt"),
         datasets.Dataset.from_list,
         lambda rows: datasets.Dataset.from_list(rows).to_iterable_dataset(),
         lambda rows: datasets.Dataset.from_list(rows[::-1]).select(range(len(rows))[::-1]),
@@ -70,6 +71,7 @@ def test_folders_globs_and_several_layouts(tmp_path):
 def test_a_folder_of_splits_does_not_mix_them(tmp_path):
     write_jsonl(tmp_path / "train.jsonl", ROWS)
     write_jsonl(tmp_path / "test.jsonl", OTHERS)
+    write_jsonl(tmp_path / "extra.jsonl", OTHERS)
     assert prompts(tmp_path) == prompts_of(ROWS)
     assert prompts(tmp_path, split="test") == prompts_of(OTHERS)
 
@@ -92,28 +94,30 @@ def test_a_data_set_repository_with_configs(tmp_path, monkeypatch):
     folder = tmp_path / "repository"
     folder.mkdir()
     write_jsonl(folder / "one.jsonl", ROWS)
-    write_jsonl(folder / "two.jsonl", OTHERS)
+    write_jsonl(folder / "two.jsonl", [pair("007"), pair([user("Mixed?")])])
     (folder / "README.md").write_text(
         "---\nconfigs:\n"
         "- {config_name: first, data_files: [{split: train, path: one.jsonl}]}\n"
         "- {config_name: second, data_files: [{split: prefs, path: two.jsonl}]}\n---\n"
     )
-    assert prompts(folder, config="second") == prompts_of(OTHERS)
+    assert prompts(folder, config="second") == ["007", "Mixed?"]
     assert prompts(folder, config="first", split="train[:2]") == prompts_of(ROWS[:2])
     with pytest.raises(PrefdataError, match="--config"):
         prompts(folder, config="third")
 
 
-def test_a_hub_name_is_loaded_with_config_split_and_revision(monkeypatch):
-    calls = []
+def test_a_hub_name_is_loaded_with_config_split_and_revision(monkeypatch, tmp_path):
+    write_jsonl(tmp_path / "train.jsonl", ROWS)
+    write_jsonl(tmp_path / "test.jsonl", OTHERS)
+    calls, load = [], datasets.load_dataset_builder
 
-    def load_dataset(*args, **options):
+    def load_from_folder(*args, **options):
         calls.append((args, options))
-        return datasets.Dataset.from_list(ROWS)
+        return load(str(tmp_path), cache_dir=str(tmp_path / "cache"))
 
-    monkeypatch.setattr(datasets, "load_dataset", load_dataset)
-    assert prompts("owner/name", config="c", split="s", revision="r") == prompts_of(ROWS)
-    assert calls == [(("owner/name", "c"), {"split": "s", "revision": "r"})]
+    monkeypatch.setattr(datasets, "load_dataset_builder", load_from_folder)
+    assert prompts("owner/name", config="c", split="test", revision="r") == prompts_of(OTHERS)
+    assert calls == [(("owner/name", "c"), {"revision": "r"})]
     with pytest.raises(PrefdataError, match="no such file"):
         prompts("owner/name.jsonl")
 

@@ -213,6 +213,48 @@ def test_what_cannot_be_read_surely_is_refused_even_when_skipping(row, message):
         prefdata.read([row], on_bad_row="skip").collect()
 
 
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (
+            {"task": "Add two and two", "chosen": "The answer is 4", "rejected": "The answer is 5"},
+            "prompt=task",
+        ),
+        (pair(Q, "response_b", "response_a", response_a=BAD, response_b=GOOD), "--layout winner"),
+        (pair(Q, 1, 0, responses=[BAD, GOOD]), "point to a response"),
+        ({"instruction": Q, "output": [BAD, GOOD], "ranking": [2, 1]}, "ranks=NAME"),
+        (
+            {"prompt": Q, **{f"{c}_{n}": n for c in ("response", "score") for n in (1, 2, 3)}},
+            "response_3",
+        ),
+        ({"prompt": "Another question?", **WHOLE}, "not in the conversations"),
+        (pair(chosen_prompt="a", rejected_prompt="b"), "after Rc-BT or LIFT"),
+    ],
+)
+def test_a_layout_that_fits_by_name_alone_is_refused(row, message):
+    with pytest.raises(PrefdataError, match=message):
+        prefdata.read([row]).collect()
+
+
+def test_sides_may_continue_the_prompt():
+    sides = ([assistant("a1"), user("q2"), assistant(reply)] for reply in "xy")
+    assert texts(prefdata.read([pair([user("q1")], *sides)])) == [(["q1", "a1", "q2"], "x", "y")]
+
+
+@pytest.mark.parametrize(("opening", "gap"), [("", "\r\n\r\n"), ("", "\n"), ("Be kind.", "\n\n")])
+def test_transcripts_in_other_styles_split_at_the_turn(opening, gap):
+    row = {s: f"{opening}{gap}Human: Hi{gap}Assistant: I think {s}" for s in ("chosen", "rejected")}
+    prompt = [opening, "Hi"] if opening else ["Hi"]
+    assert texts(prefdata.read([row])) == [(prompt, "I think chosen", "I think rejected")]
+
+
+def test_a_reply_that_is_a_dialogue_stays_a_reply():
+    first, second = (f"Human: hi\n\nAssistant: {word}" for word in ("hello", "what"))
+    assert texts(prefdata.read([pair("Write one", first, second)])) == [
+        (["Write one"], first, second)
+    ]
+
+
 def test_winner_values_say_what_labels_mean():
     rows = [{"prompt": Q, "response_a": "a", "response_b": "b", "label": n} for n in (1, 0, -1)]
     pairs = prefdata.read(rows, winner_values=(1, 0, -1))

@@ -242,6 +242,12 @@ def test_a_chat_that_the_template_refuses_is_counted_with_its_message(toy_tokeni
     ]
 
 
+def test_a_tool_call_that_the_template_leaves_out_is_not_trained_as_silence(toy_tokenizer):
+    call = assistant(None) | {"tool_calls": [{"name": "w", "arguments": {}}]}
+    tokenized = prefdata.read([pair(chosen=[call])]).tokenize(toy_tokenizer)
+    assert drops(tokenized) == {"template_refused": 1}
+
+
 def test_a_byte_outside_the_vocabulary_slows_its_row_alone():
     pairs = prefdata.read([*random_pairs(200), pair(chosen="a\x04b")])
     assert len(assert_exact(pairs, SMOL)) == 201

@@ -72,7 +72,27 @@ def test_filters_count_what_they_drop():
 @pytest.mark.parametrize("condition", [pl.col("x") > pl.col("x").mean(), pl.col("x").is_unique()])
 def test_an_expression_over_other_rows_is_refused(condition):
     with pytest.raises(PrefdataError, match="other rows"):
-        prefdata.read(ROWS).filter(condition)
+        prefdata.read([pair(x=1)]).filter(condition).collect()
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "source IN ('a', 'c')",
+        "score >= 9.5",
+        "CAST(text AS DOUBLE) > 9.5",
+        "chosen_words < 1.5 * score - 12",
+        pl.col("source").map_elements(lambda name: name.encode() == b"a", return_dtype=pl.Boolean),
+    ],
+)
+def test_everyday_filters(condition):
+    rows = [pair(source="a", score=11, text="11"), pair(source="b", score=9, text="9")]
+    assert prefdata.read(rows).filter(condition).collect()["source"].to_pylist() == ["a"]
+
+
+def test_numbers_held_as_text_are_not_compared_as_text():
+    with pytest.raises(PrefdataError, match="CAST"):
+        prefdata.read([pair(a="10", b="9")]).filter("a > b").collect()
 
 
 def test_a_map_rewrites_text_and_dedup_sees_the_result(small_tasks):

@@ -32,6 +32,7 @@ class FileHabits:
 
     has_prompt: bool = False
     saved_as_text: tuple[str, ...] = ()  # Columns in which message lists were saved as text.
+    saved_lists: tuple[str, ...] = ()  # Likewise, lists of strings.
 
 
 class Row(NamedTuple):
@@ -50,7 +51,8 @@ class Row(NamedTuple):
                 decoded(value, path[0]) if isinstance(value, str) and value[:1] == "{" else value
             )
             value = value.get(key) if isinstance(value, dict) else None
-        if path[0] in self.habits.saved_as_text and is_saved_messages(value):
+        is_saved = path[0] in self.habits.saved_as_text and is_saved_messages(value)
+        if is_saved or path[0] in self.habits.saved_lists:
             return decoded(value, self.name(role))
         return value
 

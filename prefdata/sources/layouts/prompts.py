@@ -6,7 +6,13 @@ from typing import Any
 
 from prefdata.schema import Conversation, Message
 from prefdata.sources.layouts.base import NoPair, Pair, Row
-from prefdata.sources.messages import conversation_of, function_list, is_message, is_transcript
+from prefdata.sources.messages import (
+    conversation_of,
+    function_list,
+    is_message,
+    is_transcript,
+    transcript_turns,
+)
 from prefdata.sources.options import BadRow
 from prefdata.sources.values import decoded, text_of
 
@@ -30,8 +36,8 @@ def prompt_of(row: Row) -> Conversation:
     """The system message, history and question that the row's own columns give."""
     value = row.get("prompt")
     prompt = () if value is None else conversation_of(value, "user", row.name("prompt"))
-    if is_transcript(value) and prompt[-1] == _NO_REPLY:
-        prompt = prompt[:-1]
+    if is_transcript(value) and (turns := transcript_turns(value)):
+        prompt = turns[:-1] if turns[-1] == _NO_REPLY else turns
     if "input" in row.paths:
         prompt = _with_input(prompt, row)
     if "history" in row.paths:
@@ -42,24 +48,32 @@ def prompt_of(row: Row) -> Conversation:
 def pair_of(row: Row, chosen: Any, rejected: Any, names: tuple[str, str], **rest: Any) -> Pair:
     """Make a pair of two sides, each a reply or a whole conversation."""
     prompt = prompt_of(row)
-    first = conversation_of(chosen, "assistant", names[0]) or (_NO_REPLY,)
-    second = conversation_of(rejected, "assistant", names[1]) or (_NO_REPLY,)
+    first = _side_of(chosen, prompt, names[0])
+    second = _side_of(rejected, prompt, names[1])
     if first[-1].role != "assistant" or second[-1].role != "assistant":
         raise NoPair("ends_without_a_reply")
     if len(first) > 1 or len(second) > 1:
         prompt = _merge(prompt, _shared_history(prompt, first, second), row)
     elif "prompt" not in row.paths:
         if row.habits.has_prompt:
-            raise BadRow("it has no prompt column, though earlier rows do")
+            raise BadRow("it has no prompt column, though other rows do")
         if isinstance(chosen, str) and isinstance(rejected, str):
             opening, first, second = _split_at_common_words(chosen, rejected)
             prompt += opening
     elif prompt and prompt[-1] in (first[0], second[0]):
         prompt = prompt[:-1]
-    return Pair(with_context(prompt, row), first[-1], second[-1], tools_of(row), **rest)
+    return Pair(_with_context(prompt, row), first[-1], second[-1], _tools_of(row), **rest)
 
 
-def with_context(prompt: Conversation, row: Row) -> Conversation:
+def _side_of(value: Any, prompt: Conversation, name: str) -> Conversation:
+    """Beside a prompt, text is a transcript only if it holds that prompt. It may be a reply's."""
+    asked = [message.content.strip() for message in prompt if message.role == "user"]
+    if isinstance(value, str) and (not asked or (is_transcript(value) and asked[-1] in value)):
+        return transcript_turns(value) or (Message("assistant", value),)
+    return conversation_of(value, "assistant", name) or (_NO_REPLY,)
+
+
+def _with_context(prompt: Conversation, row: Row) -> Conversation:
     if "media" in row.paths and row.get("media") not in (None, "", [], "[]"):
         raise BadRow(f"it has {row.name('media')}; only text is supported")
     if (
@@ -74,7 +88,7 @@ def with_context(prompt: Conversation, row: Row) -> Conversation:
     return (Message("system", system), *prompt)
 
 
-def tools_of(row: Row) -> str | None:
+def _tools_of(row: Row) -> str | None:
     prompt = row.get("prompt")
     tools = prompt.get("tools") if isinstance(prompt, dict) else None
     tools = tools or row.get("tools")
@@ -117,16 +131,19 @@ def _shared_history(
 
 def _merge(prompt: Conversation, history: Conversation, row: Row) -> Conversation:
     """Join the prompt column with the turns that both sides start with, holding each turn once."""
-    asked = [message for message in prompt if message.role == "user"]
-    if not asked or all(message.role != "user" for message in history[:2]):
-        return prompt + history if prompt[:1] != history[:1] else history
-    if len(history) >= len(prompt) and (history[: len(prompt)] == prompt or len(prompt) == 1):
-        return history  # A lone question beside whole conversations only names them.
+    if history[: len(prompt)] == prompt:
+        return history
     if prompt[-len(history) :] == history:
         return prompt
-    if history[0].role == "assistant" or prompt[-1].role != "user":
+    if history[0].role not in ("user", "system") or prompt[-1].role != "user":
         return prompt + history
-    raise BadRow(f"{row.name('prompt')} disagrees with the conversations in its responses")
+    question = " ".join(prompt[0].content.split())
+    if len(prompt) == 1 and any(question in " ".join(m.content.split()) for m in history):
+        return history  # A lone question beside whole conversations only names them.
+    raise BadRow(
+        f"{row.name('prompt')} is not in the conversations of its responses "
+        "(to read the conversations alone, pass --column prompt=)"
+    )
 
 
 def _split_at_common_words(chosen: str, rejected: str) -> tuple[Conversation, ...]:

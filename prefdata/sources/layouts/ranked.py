@@ -59,7 +59,10 @@ def _scores(row: Row, responses: list[Any]) -> list[float | None]:
         if any(key in response for response in objects):
             return signed([response.get(key) for response in objects], sign, f"`{key}`")
     named_so = row.paths["responses"][-1].strip().casefold() in _BEST_FIRST
-    if responses and not named_so and row.options.layout != "ranked":
+    # A list of numbers beside them may be scores, ranks or an order; only the user can tell.
+    beside = (value for value in row.record.values() if isinstance(value, list) and value)
+    has_numbers = any(isinstance(value[0], int | float) for value in beside)
+    if responses and (has_numbers or not named_so) and row.options.layout != "ranked":
         raise Ambiguous(
             f"{row.name('responses')} has no scores or ranks. Name them with --column scores=NAME "
             "or ranks=NAME; or pass --layout ranked if the responses are listed best first"
@@ -80,7 +83,7 @@ LAYOUT = Layout(
             *("responses", "completions", "answers", "generations", "outputs", "candidates"),
             *("all_generated_responses", *_BEST_FIRST),
         ),
-        "scores": ("scores", "ratings", "rewards", "all_rm_scores", "score", "rating"),
+        "scores": ("scores", "ratings", "rewards", "all_rm_scores", "score", "rating", "reward"),
         "ranks": ("ranks", "rank"),
         **PROMPT_ROLES,
     },

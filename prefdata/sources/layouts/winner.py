@@ -22,6 +22,8 @@ def _names(stems: tuple[str, ...], *marks: str) -> tuple[str, ...]:
 def _pairs(row: Row) -> Iterator[Pair]:
     roles = ("response_a", "response_b")[:: 1 if _first_wins(row) else -1]
     chosen, rejected = (_side(row, role) for role in roles)
+    if _is_turn_list(row.get("prompt")) and isinstance(chosen, list):  # The sides now hold it.
+        row = row._replace(paths={role: p for role, p in row.paths.items() if role != "prompt"})
     yield pair_of(row, chosen, rejected, (row.name(roles[0]), row.name(roles[1])))
 
 

@@ -106,7 +106,7 @@ def _scorer(
     settings: FitSettings, model: Any, method: Method, plans: list[Plan], tokens: int, ranks: Ranks
 ) -> Scorer:
     longest = max(plan.split.longest_sequence for plan in plans)
-    limit = getattr(model.config.get_text_config(), "max_position_embeddings", None) or longest
+    limit = models.longest_input(model) or longest
     require(
         longest <= limit,
         f"{settings.shards} has a sequence of {longest:,} tokens, and {settings.model} reads at "

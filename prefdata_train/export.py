@@ -47,8 +47,7 @@ def save(model: Any, tokenizer: Any, made_with: TokenizerEntry, kind: HeadKind, 
     for name, token in made_with["special_tokens"].items():
         setattr(tokenizer, name, token)
     if kind == "policy":
-        stops = [*_listed(model.generation_config.eos_token_id), *_listed(tokenizer.eos_token_id)]
-        model.generation_config.eos_token_id = list(dict.fromkeys(stops)) or None
+        _settle_generation(model.generation_config, tokenizer)
     else:
         tokenizer.pad_token = _safe_padding(tokenizer, model.config.get_text_config())
         model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
@@ -61,6 +60,17 @@ def save(model: Any, tokenizer: Any, made_with: TokenizerEntry, kind: HeadKind, 
             )
     model.save_pretrained(to)
     tokenizer.save_pretrained(to)
+
+
+def _settle_generation(generation: Any, tokenizer: Any) -> None:
+    stops = [*_listed(generation.eos_token_id), *_listed(tokenizer.eos_token_id)]
+    try:
+        generation.validate(strict=True)
+    except ValueError:  # Some published models load with settings that transformers will not save.
+        _log.warning("The model's generation settings conflict. Saving its token ids alone.")
+        ids = {name: getattr(generation, name) for name in ("bos_token_id", "pad_token_id")}
+        vars(generation).update(vars(type(generation)()), **ids)
+    generation.eos_token_id = list(dict.fromkeys(stops)) or None
 
 
 def _safe_padding(tokenizer: Any, config: Any) -> str | None:

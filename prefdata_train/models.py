@@ -74,6 +74,15 @@ def load_model(name: str, kind: HeadKind, precision: str, trust_remote_code: boo
     return model
 
 
+def longest_input(model: Any) -> int | None:
+    """LongRoPE counts as ending where it switches: past that, batching would change the scores."""
+    config = model.config.get_text_config()
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":
+        return int(rope["original_max_position_embeddings"])
+    return getattr(config, "max_position_embeddings", None)
+
+
 def add_lora(model: Any, kind: HeadKind, settings: FitSettings) -> Any:
     """Put adapters into `model`, freeze the rest, and return peft's wrapper."""
     import peft

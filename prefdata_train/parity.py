@@ -15,8 +15,8 @@ from prefdata_train.scoring import Layout, Scorer
 
 _log = logging.getLogger(__name__)
 
-# Errors relative to the values' spread. A leak between sequences gives an error near 1.
-_TOLERANCE = {torch.float32: 2e-3, torch.bfloat16: 0.15}
+# Errors in scores and gradients, relative to their spread. A leak between sequences gives about 1.
+_TOLERANCE = {torch.float32: np.array([2e-3, 2e-2]), torch.bfloat16: np.array([0.05, 0.15])}
 _DESCRIPTIONS = {
     "segments": "one attention call for each segment",
     "flat": "flat sequences",
@@ -33,6 +33,9 @@ def choose_layout(scorer: Scorer, longest_sequence: int) -> Layout:
     with _nudged(scorer.model) as nudge:
         scorer.use("plain")
         expected = _with_gradient(_one_by_one(scorer, batch), nudge)
+        allowed = _TOLERANCE[scorer.model.dtype]
+        if scorer.model.dtype == torch.bfloat16:
+            allowed = allowed + 4 * _rounding_noise(scorer, batch, nudge, expected)
         problem = None
         for layout in layouts:
             if problem:
@@ -42,8 +45,10 @@ def choose_layout(scorer: Scorer, longest_sequence: int) -> Layout:
                 scores = scorer(batch)[..., 0]
                 if scorer.kind == "policy":  # From sums over growing prefixes to single tokens.
                     scores = scores.view(-1, 3, 2).diff(dim=1, prepend=0 * scores[::3, None])
-                problem = _mismatch(_with_gradient(scores, nudge), expected, scorer.model.dtype)
-                problem = problem or _blind_spot(scorer, longest_sequence)
+                errors = _errors(_with_gradient(scores, nudge), expected)
+                problem = _blind_spot(scorer, longest_sequence)
+                if not (errors <= allowed).all():
+                    problem = "scores differ by {:.1%}, and gradients by {:.1%}".format(*errors)
             except Exception as error:  # A model or a GPU can refuse a layout in any way.
                 problem = f"{type(error).__name__}: {str(error).strip().splitlines()[:1]}"
             if not problem:
@@ -89,28 +94,31 @@ def _with_gradient(values: Tensor, nudge: Tensor) -> tuple[Tensor, Tensor]:
     return values.detach().flatten(), torch.autograd.grad(values.sum(), nudge)[0].double()
 
 
-def _mismatch(
-    actual: tuple[Tensor, Tensor], expected: tuple[Tensor, Tensor], dtype: torch.dtype
-) -> str | None:
-    for name, ours, own, slack in zip(
-        ("scores", "gradients"), actual, expected, (1, 3), strict=True
-    ):
-        allowed = slack * _TOLERANCE[dtype] * (own - own.mean()).norm() + 1e-6 * own.norm()
-        if not (ours - own).norm() <= allowed:
-            return f"{name} differ by up to {(ours - own).abs().max():.2g}"
-    return None
+def _errors(actual: tuple[Tensor, Tensor], expected: tuple[Tensor, Tensor]) -> Any:
+    spreads = [(own - own.mean()).norm() + 1e-3 * own.norm() + 1e-12 for own in expected]
+    gaps = [(ours - own).norm() for ours, own in zip(actual, expected, strict=True)]
+    return (torch.stack(gaps) / torch.stack(spreads)).cpu().numpy()
+
+
+def _rounding_noise(
+    scorer: Scorer, batch: Batch, nudge: Tensor, expected: tuple[Tensor, Tensor]
+) -> Any:
+    """How far the model's own results move when its input moves by one rounding error."""
+    nudge.data += scorer.model.get_input_embeddings().weight.data[batch.tokens[0]] / 128
+    noise = _errors(_with_gradient(_one_by_one(scorer, batch), nudge), expected)
+    nudge.data.zero_()
+    if noise[0] > 0.2:
+        _log.warning("Rounding to bf16 swamps this model's scores. Prefer --precision fp32.")
+    return noise
 
 
 def _blind_spot(scorer: Scorer, longest_sequence: int) -> str | None:
     """What a short probe cannot show: behaviour that starts at some length, and weak recurrence."""
     config = scorer.config
-    rope = getattr(config, "rope_parameters", None) or {}
-    if rope.get("rope_type") == "longrope" and scorer.is_packed:
-        switch = rope.get("original_max_position_embeddings", 0)
-        if longest_sequence > switch:
-            return f"its position encoding changes at {switch} tokens"
     if not scorer.is_packed:
         return None
+    if not scorer.windows_seen:
+        return "its attention cannot be replaced"
     layers = set(getattr(config, "layer_types", None) or ())
     if unknown := layers - {"full_attention", "sliding_attention"}:
         return f"it has {min(unknown)} layers"

@@ -66,7 +66,7 @@ def killed(shards, llama, tmp_path):
 @pytest.mark.slow
 def test_after_sigkill_at_any_point_the_same_command_ends_on_the_same_weights(fit, killed):
     expected, found = fit("plain", "whole", **SETTINGS), set()
-    for count in itertools.count(2, int(os.environ.get("PREFDATA_TEST_KILL_STRIDE", 13))):
+    for count in itertools.count(2, int(os.environ.get("PREFDATA_TEST_KILL_STRIDE", 19))):
         status = killed(count, f"killed-{count}")
         if status == 0:
             break

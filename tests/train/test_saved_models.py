@@ -87,6 +87,14 @@ def test_the_model_is_saved_with_the_shards_chat_template(fit, llama, tmp_path):
     assert ids == pair["chosen_prompt_ids"] + pair["chosen_ids"]
 
 
+def test_generation_stops_at_the_trained_ending_even_from_conflicting_settings(fit, tmp_path):
+    start = tiny.save_model(tmp_path / "start")
+    settings = '{"eos_token_id": 7, "do_sample": false, "temperature": 0.6}'
+    (tmp_path / "start/generation_config.json").write_text(settings)
+    saved = Policy.from_pretrained(fit("plain", model=start) / "model")
+    assert saved.generation_config.eos_token_id == [7, 0]
+
+
 def test_lora_follows_plain_pytorch(fit, shards):
     settings = {"lora_rank": 2, "lora_targets": ["q_proj", "down_proj"]}
     # B starts at zero, so the first step leaves A as it was drawn.

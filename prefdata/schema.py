@@ -129,7 +129,7 @@ class Messages:
         roles, contents = strings(self.flat.field("role")), strings(self.contents)
         # `tuple.__new__` skips the constructor that a NamedTuple has in Python, at half the time.
         values = zip(roles.to_list(), contents.to_list(), repeat(()))
-        messages: list[Message] = list(map(tuple.__new__, repeat(Message), values))  # type: ignore[arg-type]
+        messages: list[Message] = list(map(tuple.__new__, repeat(Message), values))
         for name in self.optional_fields:
             for index, value in enumerate(self.flat.field(name).to_pylist()):
                 if value is not None:

@@ -76,8 +76,9 @@ class Spans:
         return Spans(tokens, starts, np.concatenate([self.sizes, other.sizes]))
 
     def flatten(self) -> NDArray[np.int32]:
-        bounds = zip(self.starts.tolist(), (self.starts + self.sizes).tolist(), strict=True)
-        return np.concatenate([self.tokens[:0], *(self.tokens[a:b] for a, b in bounds)])
+        data = np.ascontiguousarray(self.tokens).data
+        bounds = map(slice, self.starts.tolist(), (self.starts + self.sizes).tolist())
+        return np.frombuffer(bytearray().join(map(data.__getitem__, bounds)), np.int32)
 
     def common_prefix(self, other: "Spans") -> Ints:
         """For each row, how many leading tokens it shares with the other's."""

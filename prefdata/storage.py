@@ -72,6 +72,10 @@ class Location:
     def open(self) -> pa.NativeFile:
         return self._filesystem.open_input_file(self._path)
 
+    def map(self) -> pa.NativeFile:
+        """Like `open`, but a local file is mapped, so that Arrow reads it without a copy."""
+        return pa.memory_map(self.uri) if self.is_local else self.open()
+
     def read_bytes(self) -> bytes:
         with self.open() as file:
             return bytes(file.read())

@@ -48,7 +48,9 @@ def _count_by_white_space(texts: pa.LargeStringArray) -> Ints:
     # A text's first word may seem to continue the previous text's last.
     firsts = offsets[:-1]
     continues = ((in_word & after_word)[firsts >> 6] >> (firsts & 63).astype(np.uint64)) & 1
-    counts = _count_bits(in_word & ~after_word, offsets) + (continues > 0) * (np.diff(offsets) > 0)
+    counts: Ints = _count_bits(in_word & ~after_word, offsets) + (continues > 0) * (
+        np.diff(offsets) > 0
+    )
     counts = counts.astype(np.int32)
 
     rows = np.flatnonzero(_count_bits(_bits(data > 127), offsets))
@@ -68,7 +70,8 @@ def _count_bits(bits: Ints, offsets: Ints) -> Ints:
     """How many bits are set between each offset and the next."""
     below = (np.uint64(1) << (offsets & 63).astype(np.uint64)) - np.uint64(1)
     whole = offsets_of(np.bitwise_count(bits))[offsets >> 6]
-    return np.diff(whole + np.bitwise_count(bits[offsets >> 6] & below))
+    counts: Ints = np.diff(whole + np.bitwise_count(bits[offsets >> 6] & below))
+    return counts
 
 
 def _count_by_nltk(texts: pa.LargeStringArray) -> Ints:

@@ -45,6 +45,6 @@ class Exchange:
 
     def _parts(self, bucket: int) -> Iterator[pa.Table]:
         for index in range(self.files):
-            with (self.folder / f"{index}.arrow").open() as source:
+            with (self.folder / f"{index}.arrow").map() as source:
                 batch = pa.ipc.open_file(source).get_batch(bucket)
             yield conform(pa.Table.from_batches([batch]), self.schema)

@@ -214,7 +214,9 @@ def _leave_receipt(task: Callable[..., Receipt], item: tuple[Location, tuple[Any
 
 def _warn_of_slow_tokenizing(result: Result, steps: Sequence[Step]) -> None:
     tokenizer = next((s.options["tokenizer"] for s in steps if "tokenizer" in s.options), None)
-    figures = next((c["figures"] for c in result.counts if "texts" in c["figures"]), {})
+    figures: dict[str, int] = next(
+        (c["figures"] for c in result.counts if "texts" in c["figures"]), {}
+    )
     all_slow = figures and figures.get("texts_by_tokenizers") == figures["texts"]
     if tokenizer and tokenizer.use_fastokens and all_slow:
         logger.warning(

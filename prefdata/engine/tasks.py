@@ -86,7 +86,7 @@ def read_and_scatter(
     folder: Location,
     sink: Sink,
 ) -> Receipt:
-    with source.open() as file:
+    with source.map() as file:
         rows = pa.ipc.open_stream(file).read_all()
     tally = Tally("read")
     table = read_piece(piece, rows, options, tally)

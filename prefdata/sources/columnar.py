@@ -80,7 +80,7 @@ def pair_columns(batch: pa.RecordBatch, binding: Binding) -> dict[str, pa.Array]
                 given.cast(pa.string()).equals(history.user_turn(last=end)) for end in (False, True)
             )
         )
-        is_regular = names_it and history.sizes.all() and _opens_as_usual(history)
+        is_regular = names_it and bool(history.sizes.all()) and _opens_as_usual(history)
         prompt = histories[0]
     columns = {"prompt": prompt, "chosen": replies[0], "rejected": replies[1], TIED: tied}
     return columns if is_regular else None

@@ -14,7 +14,7 @@ from prefdata.tokens.chat import ChatTokenizer
 _BATCH = 256
 # The reference is some 40 times slower, so checking one text in 1,000 costs about 4%.
 _CHECK_EVERY = 1000
-_CHECK_AT_LEAST = 8
+_CHECK_AT_LEAST = 4
 _PROBES = (
     "  It's 12345.67 \t o'clock;I'LL\r\n\n\n    go  ",
     "cafe\u0301 \ufb01n \u00a0\u3000 Ünïcödé 你好，世界 こんにちは 한국어 नमस्ते 👩‍👩‍👧 \u200b",

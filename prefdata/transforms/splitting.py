@@ -18,7 +18,13 @@ PARTS = ("train", "eval", "sft")
 def prompt_keys(prompts: pa.Array | pa.ChunkedArray) -> list[str]:
     """Each first user turn, without regard to case, spacing or Unicode form."""
     turns = strings(Messages(prompts).user_turn(last=False)).fill_null("").to_list()
-    return [" ".join(unicodedata.normalize("NFKC", turn).casefold().split()) for turn in turns]
+    return list(map(_normalised, turns))
+
+
+def _normalised(text: str) -> str:
+    text = unicodedata.normalize("NFKC", text).casefold()
+    # No white space but the space is printable, and most texts need no splitting.
+    return text.strip() if text.isprintable() and "  " not in text else " ".join(text.split())
 
 
 def prompt_hashes(prompts: pa.Array | pa.ChunkedArray) -> Ints:
@@ -44,7 +50,7 @@ def split(
     require(0 <= sft < 1, f"The SFT fraction must be at least 0 and below 1, not {sft}.")
     keys = prompt_keys(table["prompt"])
     held_out = uniform(keys, seed, f"split/{depth}/eval") < eval
-    for_sft = ~held_out & (uniform(keys, seed, f"split/{depth}/sft") < sft)
+    for_sft = ~held_out & (uniform(keys, seed, f"split/{depth}/sft") < sft if sft else False)
     parts: dict[str, Mask] = {"train": ~held_out & ~for_sft, "eval": held_out, "sft": for_sft}
     for name in PARTS:
         if name != part:

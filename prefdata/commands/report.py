@@ -35,11 +35,11 @@ def run(arguments: argparse.Namespace) -> None:
     settings = load(ReportSettings, arguments, "report")
     require(settings.files, "Name a file of scores, generations or verdicts, or a run's folder.")
 
-    from prefdata.evalsets.format import claim_output
     from prefdata.reports.evaluation.build import report
     from prefdata.reports.evaluation.text import print_report
+    from prefdata.reports.page import page_file
 
-    page = claim_output(settings.html, settings.overwrite) if settings.html else None
+    page = page_file(settings.html, overwrite=settings.overwrite) if settings.html else None
     figures = report(*map(_named, settings.files), seed=settings.seed)
     if page:
         from prefdata.reports.evaluation.html import report_page

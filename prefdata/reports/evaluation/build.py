@@ -47,6 +47,7 @@ def report(*files: StrPath | Mapping[str, StrPath], seed: int = 0) -> Report:
     )
     pairs, replies = scores.filter(pl.col("set") != GENERATED), scores.filter(set=GENERATED)
 
+    pairs = pairs.with_columns(pl.col("id").hash())  # Sets meet on it, and numbers join faster.
     scorers = {model: RewardFigures(rows, resampler) for model, _, rows in _by_model(pairs)}
     measured: list[tuple[str, str, Figures]] = [(name, "", own) for name, own in scorers.items()]
     for frame, measure in (

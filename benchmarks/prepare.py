@@ -1,9 +1,11 @@
 """`prefdata prepare` beside its peers, in pairs per CPU second. Run it on an idle machine."""
 
 import argparse
+import functools
 import json
 import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.measure import TOKENIZER, measure, measure_prepare, print_header, print_row
@@ -49,7 +51,14 @@ def main(long_source: Path, short_source: Path, count: int, folder: Path) -> Non
     ours("Short multi-turn pairs: `prepare --poet`", short)
     print(f"\n`prepare --poet` runs at {rate / limit:.0%} of the speed of fastokens alone.")
     speed_up = one_worker / two_workers
-    print(f"One worker takes {one_worker:.1f} s, and two {two_workers:.1f} s: {speed_up:.2f} times.")
+    print(
+        f"One worker takes {one_worker:.1f} s, and two {two_workers:.1f} s: {speed_up:.2f} times."
+    )
+    with ThreadPoolExecutor() as threads:  # The most that this machine's two cores can give.
+        apart = functools.partial(measure_prepare, long, cache=cache)
+        jobs = [threads.submit(apart, folder / name, "--poet", "--workers", 1) for name in "ab"]
+        ceiling = 2 * one_worker / max(job.result().wall_seconds for job in jobs)
+    print(f"Two separate jobs at once get {ceiling:.2f} times as much done as one.")
     help_seconds = min(measure("prefdata", "--help").wall_seconds for _ in range(3))
     print(f"`prefdata --help` takes {help_seconds:.2f} s.")
 

@@ -1,6 +1,7 @@
 """An executor only runs tasks. Tasks leave their results in storage, and may be run twice."""
 
 import contextlib
+import importlib
 import logging
 import os
 import signal
@@ -15,11 +16,15 @@ from prefdata.threads import ONE_THREAD
 logger = logging.getLogger(__name__)
 
 WORKER_LOSSES_ALLOWED = 3
+_DEFAULT_WORKERS_AT_MOST = 16
 
 
 class Executor(Protocol):
     def map(self, task: Callable[[Any], None], items: Sequence[Any]) -> Iterator[None]:
         """Yield once for each finished item. The first item that fails, in order, raises."""
+
+    def warm_up(self, module: str) -> None:
+        """Many tasks of this module are coming. Return at once."""
 
     def close(self) -> None: ...
 
@@ -47,7 +52,7 @@ class LocalExecutor:
         self._pool: Any = None
 
     def map(self, task: Callable[[Any], None], items: Sequence[Any]) -> Iterator[None]:
-        if self._workers == 1 or (len(items) <= 1 and self._pool is None):
+        if self._workers == 1 or len(items) <= 1:
             yield from map(task, items)
             return
         from loky import BrokenProcessPool
@@ -64,10 +69,19 @@ class LocalExecutor:
                 self.close()
         raise Resumable("Workers keep dying, perhaps for lack of memory; try fewer --workers.")
 
+    def warm_up(self, module: str) -> None:
+        if self._workers != 1:
+            self._submit(_import, [module] * self._size())
+
     def close(self) -> None:
         if self._pool is not None:
             self._pool.shutdown(kill_workers=True)
             self._pool = None
+
+    def _size(self) -> int:
+        import loky
+
+        return self._workers or min(int(loky.cpu_count()), _DEFAULT_WORKERS_AT_MOST)
 
     def _submit(self, task: Callable[[Any], None], items: Sequence[Any]) -> list[Any]:
         import loky
@@ -75,7 +89,7 @@ class LocalExecutor:
 
         if self._pool is None:
             self._pool = loky.ProcessPoolExecutor(
-                self._workers or min(loky.cpu_count(), _DEFAULT_WORKERS_AT_MOST),
+                self._size(),
                 initializer=_exit_with_parent,
                 initargs=(os.getpid(),),
                 env=ONE_THREAD,
@@ -89,7 +103,8 @@ class LocalExecutor:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-_DEFAULT_WORKERS_AT_MOST = 16
+def _import(module: str) -> None:
+    importlib.import_module(module)
 
 
 def _exit_with_parent(parent: int) -> None:

@@ -87,6 +87,8 @@ class Job:
 
     def run(self, executor: Executor, sink: Sink, progress: Progress | None = None) -> Result:
         self._executor, self._progress = executor, progress or (lambda *_: None)
+        if sum(size for size, _ in self._states) > self._task_bytes:
+            executor.warm_up(__name__)  # While this process scans.
         result = Result()
         pieces, size, notes = self._scan(result)
         buckets = _bucket_count(size, self._task_bytes)

@@ -42,6 +42,9 @@ class RayExecutor:
             self._finish_oldest()
             yield
 
+    def warm_up(self, module: str) -> None:
+        """Ray keeps its own workers, and may give them to others meanwhile."""
+
     def close(self) -> None:
         while self._running:
             self._ray.cancel(self._running.pop(), force=True)

@@ -15,7 +15,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.fs as pafs
 
-from prefdata.errors import PrefdataError
+from prefdata.errors import PrefdataError, require
 
 _BLOCK_BYTES = 1 << 20
 
@@ -149,6 +149,17 @@ class Location:
                 self._filesystem.delete_dir(self._path)
             else:
                 self._filesystem.delete_file(self._path)
+
+
+def claim_output(path: str | os.PathLike[str], overwrite: bool) -> Location:
+    """Check, before any work is done, that a file may be written here."""
+    location = Location.of(path)
+    require(not location.is_folder(), f"{path} is a folder. Name a file.")
+    require(
+        overwrite or not location.is_file(),
+        f"{path} exists already. Choose another name, or pass --overwrite.",
+    )
+    return location
 
 
 def is_partial(name: str) -> bool:

@@ -34,7 +34,7 @@ def _check(arguments: argparse.Namespace) -> None:
     check(settings)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="prefdata-train", description="Train on the shards that `prefdata prepare` wrote."
     )
@@ -53,7 +53,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    arguments = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
     return run_command(
         lambda: arguments.run(arguments),
         interrupted="Interrupted. Run the same command again to resume.",

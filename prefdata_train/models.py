@@ -20,7 +20,7 @@ from prefdata_train.objectives import HeadKind
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
 
-def _pretrained(loader: Any, name: str, **options: Any) -> Any:
+def load_pretrained(loader: Any, name: str, **options: Any) -> Any:
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
@@ -38,7 +38,9 @@ def _pretrained(loader: Any, name: str, **options: Any) -> Any:
 
 def load_tokenizer(name: str, made_with: TokenizerEntry, trust_remote_code: bool) -> Any:
     """The model's tokenizer, if it is the one that made the shards."""
-    tokenizer = _pretrained(transformers.AutoTokenizer, name, trust_remote_code=trust_remote_code)
+    tokenizer = load_pretrained(
+        transformers.AutoTokenizer, name, trust_remote_code=trust_remote_code
+    )
     backend = getattr(tokenizer, "backend_tokenizer", None)
     require(
         backend and tokenizer_fingerprint(backend.to_str()) == made_with["fingerprint"],
@@ -54,7 +56,7 @@ def load_model(name: str, kind: HeadKind, precision: str, trust_remote_code: boo
     options: dict[str, Any] = {"dtype": DTYPES[precision], "trust_remote_code": trust_remote_code}
     if kind != "policy":
         loader, options["num_labels"] = transformers.AutoModelForSequenceClassification, 1
-    model, report = _pretrained(loader, name, output_loading_info=True, **options)
+    model, report = load_pretrained(loader, name, output_loading_info=True, **options)
     require(
         not getattr(model, "peft_config", None),
         f"{name} is an adapter. Start from a whole model; --lora-merge saves one.",

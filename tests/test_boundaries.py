@@ -1,10 +1,13 @@
 """What each part may import, shown by running it with the rest made unimportable."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+import prefdata
 from tests.shards.test_verify import VERSION_1
 from tests.support import random_pairs, write_jsonl
 
@@ -35,6 +38,14 @@ def test_reading_shards_needs_only_pyarrow_and_numpy():
     folder = str(VERSION_1 / "shards")
     code = f"import prefdata; print(next(prefdata.open_shards({folder!r}).pairs()).schema)"
     assert "chosen_prompt_ids" in run_without([*TRAINING, *TABLES, "msgspec", "rich"], code)
+
+
+def test_the_trainer_imports_only_the_readers_and_plumbing():
+    allowed = ("errors", "settings", "terminal", "storage", "spans", "shards", "evalsets.format")
+    allowed += ("evalsets.results", "tokens.template_file")
+    for path in Path(prefdata.__file__).parents[1].glob("prefdata_train/**/*.py"):
+        for module in re.findall(r"(?:from|import) prefdata\.([\w.]+)", path.read_text()):
+            assert module.startswith(allowed), f"{path} imports prefdata.{module}"
 
 
 @pytest.mark.slow

@@ -46,10 +46,10 @@ def run(arguments: argparse.Namespace) -> None:
 
     from prefdata.commands.progress import progress_display
     from prefdata.reports.inspection import inspect
-    from prefdata.reports.page import page_file
+    from prefdata.storage import claim_output
     from prefdata.terminal import printable
 
-    page = page_file(settings.html, overwrite=settings.overwrite) if settings.html else None
+    page = claim_output(settings.html, settings.overwrite) if settings.html else None
     with progress_display() as progress:
         inspection = inspect(
             settings.read(),

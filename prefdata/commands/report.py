@@ -37,9 +37,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     from prefdata.reports.evaluation.build import report
     from prefdata.reports.evaluation.text import print_report
-    from prefdata.reports.page import page_file
+    from prefdata.storage import claim_output
 
-    page = page_file(settings.html, overwrite=settings.overwrite) if settings.html else None
+    page = claim_output(settings.html, settings.overwrite) if settings.html else None
     figures = report(*map(_named, settings.files), seed=settings.seed)
     if page:
         from prefdata.reports.evaluation.html import report_page

@@ -15,12 +15,13 @@ from prefdata import __version__
 from prefdata.engine.job import Progress
 from prefdata.errors import require, require_choice
 from prefdata.evalsets import limits, probes, prompts, rewrites, strata
-from prefdata.evalsets.format import FORMAT_NAME, FORMAT_VERSION, METADATA_KEY, claim_output
+from prefdata.evalsets.format import FORMAT_NAME, FORMAT_VERSION, METADATA_KEY
 from prefdata.evalsets.rows import Builder, Options, finished
 from prefdata.evalsets.sources import Sources, open_sources
 from prefdata.llm.client import Client
 from prefdata.llm.server import Server
 from prefdata.pipeline import Pairs, read
+from prefdata.storage import claim_output
 from prefdata.tally import Tally
 from prefdata.transforms.instructions import WORDING
 

@@ -100,14 +100,3 @@ class EvalSetFile:
                     yield pa.Table.from_batches([batch])
         except (pa.ArrowException, OSError) as error:
             raise PrefdataError(f"{self.name} is damaged ({error}). Make it again.") from error
-
-
-def claim_output(path: str | os.PathLike[str], overwrite: bool) -> Location:
-    """Check, before any work is done, that a file may be written here."""
-    location = Location.of(path)
-    require(not location.is_folder(), f"{path} is a folder. Name a file.")
-    require(
-        overwrite or not location.is_file(),
-        f"{path} exists already. Choose another name, or pass --overwrite.",
-    )
-    return location

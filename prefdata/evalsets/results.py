@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prefdata.errors import PrefdataError, require
-from prefdata.evalsets.format import FACTS, STYLES, claim_output, prompt_key
-from prefdata.storage import Location
+from prefdata.evalsets.format import FACTS, STYLES, prompt_key
+from prefdata.storage import Location, claim_output
 
 FORMAT_VERSION = 1
 Kind = Literal["scores", "generations", "verdicts"]

@@ -6,8 +6,6 @@ import jinja2
 from markupsafe import Markup
 
 from prefdata import __version__
-from prefdata.errors import require
-from prefdata.storage import Location
 from prefdata.terminal import printable
 
 
@@ -24,17 +22,6 @@ def render_page(template: str, **context: Any) -> str:
     environment.filters["thousands"] = "{:,}".format
     environment.filters["percent"] = "{:.1%}".format
     return environment.get_template(template).render(version=__version__, **context) + "\n"
-
-
-def page_file(path: str, *, overwrite: bool) -> Location:
-    """Where to write a page. Ask before the work, so that a refusal costs nothing."""
-    file = Location.of(path)
-    require(not file.is_folder(), f"{path} is a folder. Give --html a file's name.")
-    require(
-        overwrite or not file.is_file(),
-        f"{path} exists. Pass --overwrite to replace it, or give --html another name.",
-    )
-    return file
 
 
 def one_line(text: str, width: int) -> str:

@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from importlib import metadata, resources
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from prefdata.shards.manifest import digest
 from prefdata.storage import Location
 from prefdata.tokens.chat import ChatTokenizer
 from prefdata.tokens.renderer import renderer_for
+from prefdata.tokens.template_file import read_template
 
 # What a template that prints today's date is told, so that tomorrow gives the same ids.
 TEMPLATE_DATE = "2025-01-01"
@@ -36,7 +37,7 @@ def load_tokenizer(
         datetime.date.fromisoformat(template_date)
     except ValueError as error:
         raise PrefdataError(f"Write the date {template_date!r} as YYYY-MM-DD.") from error
-    given = _read_template(os.fspath(chat_template)) if chat_template is not None else None
+    given = read_template(os.fspath(chat_template)) if chat_template is not None else None
     described = _describe(name)
     templates = described["templates"] if given is None else {"default": given}
     require(
@@ -60,18 +61,6 @@ def load_tokenizer(
     except PrefdataError as error:
         raise PrefdataError(f"{chat_template or name}: {error}") from error
     return tokenizer
-
-
-def _read_template(path: str) -> str:
-    if path == "plain":
-        return resources.files("prefdata.tokens").joinpath("plain.jinja").read_text("utf-8")
-    try:
-        return Path(path).read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise PrefdataError(
-            f"Cannot read the chat template {path[:200]}: {getattr(error, 'strerror', error)}. "
-            "Name a UTF-8 Jinja file, or `plain`."
-        ) from error
 
 
 def _describe(name: str) -> dict[str, Any]:

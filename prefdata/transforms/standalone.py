@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import logging
 import os
 from collections.abc import Callable
@@ -52,6 +53,9 @@ def standalone(
             logger.warning("%s dropped %s", name, dict(tally.sections["dropped"]))
         return for_users(result)
 
+    signature = inspect.signature(step)
+    parameters = [value for key, value in signature.parameters.items() if key != "tally"]
+    run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     return functools.update_wrapper(run, step, ("__name__", "__doc__"), ())
 
 

@@ -3,13 +3,12 @@
 import datetime
 import json
 from collections.abc import Mapping, Sequence
-from importlib import resources
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
 
 from prefdata.errors import PrefdataError, require
+from prefdata.tokens.template_file import read_template
 from prefdata_train.evaluation.common import ModelSettings
 
 Messages = Sequence[Mapping[str, Any]]
@@ -35,7 +34,7 @@ class ChatEncoder:
         self.tokenizer = tokenizer
         self.is_pair = settings.chat_template == "pair"
         if settings.chat_template and not self.is_pair:
-            tokenizer.chat_template = _read_template(settings.chat_template)
+            tokenizer.chat_template = read_template(settings.chat_template)
         require(
             self.is_pair or tokenizer.chat_template,
             f"{settings.model} has no chat template. Pass --chat-template with a Jinja file, with "
@@ -136,14 +135,3 @@ def _for_template(message: Mapping[str, Any]) -> dict[str, Any]:
     if "reasoning_content" in fields:
         fields["thinking"] = fields["reasoning_content"]
     return fields
-
-
-def _read_template(path: str) -> str:
-    if path == "plain":
-        return resources.files("prefdata.tokens").joinpath("plain.jinja").read_text("utf-8")
-    try:
-        return Path(path).read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise PrefdataError(
-            f"Cannot read the chat template {path[:200]}. Name a Jinja file, `plain` or `pair`."
-        ) from error

@@ -10,14 +10,14 @@ from transformers.utils.peft_utils import find_adapter_config_file
 
 from prefdata.errors import import_extra, require
 from prefdata_train.evaluation.common import ModelSettings
-from prefdata_train.models import DTYPES, _pretrained, longest_input
+from prefdata_train.models import DTYPES, load_pretrained, longest_input
 
 _NO_LIMIT = 1 << 30
 
 
 def load_tokenizer(name: str, settings: ModelSettings) -> Any:
     trust = settings.trust_remote_code
-    return _pretrained(transformers.AutoTokenizer, name, trust_remote_code=trust)
+    return load_pretrained(transformers.AutoTokenizer, name, trust_remote_code=trust)
 
 
 def load_trained(name: str, settings: ModelSettings, tokenizer: Any, *, reward: bool) -> Any:
@@ -30,7 +30,7 @@ def load_trained(name: str, settings: ModelSettings, tokenizer: Any, *, reward: 
         if adapter:  # It holds no configuration of its own.
             options |= {"num_labels": 1, "pad_token_id": tokenizer.pad_token_id}
     base = adapter.get("base_model_name_or_path") or name
-    model, report = _pretrained(loader, base, output_loading_info=True, **options)
+    model, report = load_pretrained(loader, base, output_loading_info=True, **options)
     missing = sorted(report["missing_keys"])
     if adapter:
         peft = import_extra("peft", "train")

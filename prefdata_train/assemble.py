@@ -84,7 +84,7 @@ def run(settings: FitSettings, objective: str | Objective) -> dict[str, Any]:
         if ranks.is_first:
             trained = export.rebuild(settings, kind, precision, fingerprint, engine.weights())
             with staged(folder.model) as staging:
-                export.save(trained, tokenizer, made_with, kind, staging)
+                export.save(trained, tokenizer, shards.manifest, kind, staging)
         else:
             collections.deque(engine.weights(), maxlen=0)  # Gathering a weight takes every rank.
         return _result(folder, ranks)

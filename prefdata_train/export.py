@@ -1,5 +1,6 @@
 """Save the trained model so that `from_pretrained` gives the trainer's scores."""
 
+import json
 import logging
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from prefdata.errors import require
-from prefdata.shards.manifest import TokenizerEntry
+from prefdata.shards.manifest import Manifest
 from prefdata_train.config import FitSettings
 from prefdata_train.models import add_lora, load_model, model_fingerprint
 from prefdata_train.objectives import HeadKind
@@ -41,8 +42,9 @@ def rebuild(
     return wrapper.merge_and_unload() if settings.lora_merge else wrapper
 
 
-def save(model: Any, tokenizer: Any, made_with: TokenizerEntry, kind: HeadKind, to: Path) -> None:
+def save(model: Any, tokenizer: Any, shards: Manifest, kind: HeadKind, to: Path) -> None:
     """Write the model with the chat template and special tokens that it was trained with."""
+    made_with = shards["tokenizer"]
     tokenizer.chat_template = made_with["chat_template"]
     for name, token in made_with["special_tokens"].items():
         setattr(tokenizer, name, token)
@@ -60,6 +62,8 @@ def save(model: Any, tokenizer: Any, made_with: TokenizerEntry, kind: HeadKind, 
             )
     model.save_pretrained(to)
     tokenizer.save_pretrained(to)
+    ending = shards["poet"]["eos"] if shards["poet"] else "keep"
+    (to / "prefdata.json").write_text(json.dumps({"ending": ending}) + "\n")  # For `score`.
 
 
 def _settle_generation(generation: Any, tokenizer: Any) -> None:

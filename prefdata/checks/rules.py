@@ -76,7 +76,7 @@ def broken_rules(pairs: pa.RecordBatch, split: str, manifest: Manifest) -> dict[
         rules["break POET's rule"] = ordinary & (
             (scored[0] != scored[1]) | (scored[0] > most) | is_short
         )
-    else:
+    elif not (poet and poet["eos"] == "drop" and split == "eval"):
         rules["were cut for no reason"] = (is_cut & ~is_truncated).any(axis=0)
     return rules
 

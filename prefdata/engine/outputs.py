@@ -6,6 +6,7 @@ from typing import Any
 from prefdata.engine.plan import Plan
 from prefdata.engine.steps import Step
 from prefdata.shards.format import EVAL_TEXT, PACK_FOLDERS
+from prefdata.transforms.cutting import drop_endings
 
 
 def with_outputs(plan: Plan) -> Plan:
@@ -14,10 +15,12 @@ def with_outputs(plan: Plan) -> Plan:
     tokenize, limit, pack = last["tokenize"], last["limit_length"], last["pack"]
     changes = {id(pack): replace(pack, output=PACK_FOLDERS["train"])}
     if (split := last.get("split")) and split.options["part"] == "train":
+        has_no_endings = "poet" in last and last["poet"].options["eos"] == "drop"
         branches = {
             "eval": (
                 replace(_with(split, part="eval"), output=EVAL_TEXT),
                 tokenize,
+                *[Step("drop_endings", drop_endings)] * has_no_endings,
                 _with(limit, truncate=False),
                 replace(pack, output=PACK_FOLDERS["eval"]),
             ),

@@ -33,6 +33,19 @@ def poet(table: pa.Table, tally: Tally, *, eos: str = "keep", keep: float = 1.0)
     return tally.drop(cut, reasons)
 
 
+def drop_endings(table: pa.Table, tally: Tally) -> pa.Table:
+    """Whole responses, less the ending that a model trained with `eos="drop"` has never seen."""
+    kept = [
+        np.maximum(
+            1, Spans.of(table[f"{side}_ids"]).sizes - numbers(table[f"{side}_ending_length"])
+        )
+        for side in SIDES
+    ]
+    everywhere = np.ones(len(table), bool)
+    table = _cut(table, everywhere, kept, tally)
+    return tally.drop(table, {"identical_after_cut": sides_are_equal(table, everywhere)})
+
+
 def check_poet(eos: str, keep: float) -> None:
     require_choice("POET ending rule", eos, ("keep", "drop"))
     require(0 < keep <= 1, f"POET's keep fraction must be above 0 and at most 1, not {keep}.")

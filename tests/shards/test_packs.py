@@ -105,3 +105,14 @@ def test_the_other_splits_are_neither_cut_nor_augmented(toy_tokenizer, tmp_path)
         {row["id"] for row in shard_pairs(shards, split)} for split in ("train", "eval", "sft")
     ]
     assert all(parts) and sum(map(len, parts)) == len(set.union(*parts)) == len(ROWS)
+
+
+def test_held_out_packs_lack_the_ending_if_training_pairs_do(toy_tokenizer, tmp_path):
+    train, held_out = prefdata.read(ROWS).split(0.2)
+    shards = train.tokenize(toy_tokenizer).poet(eos="drop").pack().write(tmp_path)
+    whole = held_out.tokenize(toy_tokenizer).collect().to_pylist()
+    bare = [
+        row | {side: row[side][:-2] for side in ("chosen_ids", "rejected_ids")} for row in whole
+    ]
+    assert flat(shard_pairs(shards, "eval")) == flat(bare)
+    assert prefdata.verify(tmp_path) == []

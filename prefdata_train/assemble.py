@@ -9,13 +9,13 @@ from typing import Any, get_args
 
 import torch
 
-from prefdata.errors import require
+from prefdata.errors import PrefdataError, require
 from prefdata.shards.reader import Shards, open_shards
 from prefdata_train import checkpoint, export, models
 from prefdata_train.config import FitSettings
 from prefdata_train.engine import Engine
 from prefdata_train.engine_config import engine_config
-from prefdata_train.loop import Data, train
+from prefdata_train.loop import Data, noting_sigterm, train
 from prefdata_train.method import Method, choose_method
 from prefdata_train.monitor import recorder, require_trackers
 from prefdata_train.objectives import Objective
@@ -81,8 +81,17 @@ def run(settings: FitSettings, objective: str | Objective) -> dict[str, Any]:
         with recorder(settings, folder, identity, done, ranks.is_first) as record:
             train(settings, passes, data, held_out[0] if held_out else None, folder, done, record)
 
+        stack.enter_context(noting_sigterm())  # Saving is what SIGTERM would ask for.
+        fresh = []
+        try:
+            ranks.first_does(
+                lambda: fresh.append(export.reload(settings, kind, precision, fingerprint))
+            )
+        except PrefdataError:
+            checkpoint.save(engine, folder, data.plan.length, settings.keep_checkpoints)
+            raise
         if ranks.is_first:
-            trained = export.rebuild(settings, kind, precision, fingerprint, engine.weights())
+            trained = export.with_weights(fresh[0], settings, kind, engine.weights())
             with staged(folder.model) as staging:
                 export.save(trained, tokenizer, shards.manifest, kind, staging)
         else:

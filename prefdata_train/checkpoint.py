@@ -31,6 +31,8 @@ def _folder(run: RunFolder, step: int) -> Path:
 
 def save(engine: Engine, run: RunFolder, step: int, keep: int) -> None:
     ranks, names, target = engine.ranks, list(engine.trainable), _folder(run, step)
+    if ranks.first_does(target.is_dir):
+        return
     with staged(target) if ranks.is_first else contextlib.nullcontext():
         ranks.first_does(lambda: sync(run.metrics))
         for start in range(0, len(names), ranks.count):  # The ranks write one file each at a time.

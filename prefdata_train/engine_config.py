@@ -1,5 +1,6 @@
 """DeepSpeed's configuration, from the settings and the user's own JSON."""
 
+import difflib
 import json
 from pathlib import Path
 from typing import Any
@@ -63,7 +64,7 @@ def _read(path: str) -> dict[str, Any]:
     def without_auto(section: dict[str, Any]) -> dict[str, Any]:
         if section.get("enabled") == "auto":
             return {}
-        return {key: value for key, value in section.items() if value != "auto"}
+        return {key: value for key, value in section.items() if value not in ("auto", None)}
 
     try:
         config = json.loads(Path(path).read_bytes(), object_hook=without_auto)
@@ -72,6 +73,9 @@ def _read(path: str) -> dict[str, Any]:
     require(isinstance(config, dict), f"{path} must hold a JSON object. Correct it.")
     if "bfloat16" in config:  # DeepSpeed's older spelling.
         config["bf16"] = config.pop("bfloat16")
+    for key in config:  # DeepSpeed passes over a key that it does not know.
+        meant = difflib.get_close_matches(key, ("zero_optimization", "gradient_clipping"), 1, 0.85)
+        require(meant in ([], [key]), f'{path} has "{key}". Did you mean "{"".join(meant)}"?')
     for key in ("bf16", "zero_optimization", "data_types"):
         require(isinstance(config.get(key, {}), dict), f'{path}: "{key}" must be a JSON object.')
     return dict(config)

@@ -19,20 +19,22 @@ from prefdata_train.objectives import HeadKind
 _log = logging.getLogger(__name__)
 
 
-def rebuild(
-    settings: FitSettings,
-    kind: HeadKind,
-    precision: str,
-    fingerprint: str,
-    weights: Iterable[tuple[str, Tensor]],
-) -> Any:
-    """A fresh copy of the model with the trained weights, free of ZeRO's hooks and partitions."""
+def reload(settings: FitSettings, kind: HeadKind, precision: str, fingerprint: str) -> Any:
+    """The starting model again, free of ZeRO's hooks and partitions."""
     torch.manual_seed(settings.seed)
     model = load_model(settings.model, kind, precision, settings.trust_remote_code)
     require(
-        not settings.lora_rank or model_fingerprint(model) == fingerprint,
+        model_fingerprint(model) == fingerprint,
         f"{settings.model} changed during the run. Restore it, and run the same command again.",
     )
+    return model
+
+
+def with_weights(
+    model: Any, settings: FitSettings, kind: HeadKind, weights: Iterable[tuple[str, Tensor]]
+) -> Any:
+    if settings.lora_merge:  # In bf16, most of a small update would be rounded away.
+        model.float()
     wrapper = add_lora(model, kind, settings) if settings.lora_rank else model
     for name, weight in weights:
         if name.startswith("model."):  # ODIN's length head stays behind.
@@ -67,7 +69,11 @@ def save(model: Any, tokenizer: Any, shards: Manifest, kind: HeadKind, to: Path)
 
 
 def _settle_generation(generation: Any, tokenizer: Any) -> None:
-    stops = [*_listed(generation.eos_token_id), *_listed(tokenizer.eos_token_id)]
+    stops = [
+        *_listed(generation.eos_token_id),
+        *_listed(tokenizer.eos_token_id),
+        *_ending(tokenizer),
+    ]
     try:
         generation.validate(strict=True)
     except ValueError:  # Some published models load with settings that transformers will not save.
@@ -75,6 +81,15 @@ def _settle_generation(generation: Any, tokenizer: Any) -> None:
         ids = {name: getattr(generation, name) for name in ("bos_token_id", "pad_token_id")}
         vars(generation).update(vars(type(generation)()), **ids)
     generation.eos_token_id = list(dict.fromkeys(stops)) or None
+
+
+def _ending(tokenizer: Any) -> list[int]:
+    """The special token that ends a reply in the chat template, which need not be the EOS."""
+    chat = [{"role": "user", "content": "Question"}, {"role": "assistant", "content": "Reply"}]
+    tail = tokenizer.apply_chat_template(chat, tokenize=False).rpartition("Reply")[2]
+    added = tokenizer.added_tokens_decoder
+    ids = tokenizer.encode(tail, add_special_tokens=False)
+    return [n for n in ids if n in added and added[n].special and n != tokenizer.unk_token_id][:1]
 
 
 def _safe_padding(tokenizer: Any, config: Any) -> str | None:

@@ -46,7 +46,7 @@ def train(
     engine, ranks, total = passes.engine, passes.engine.ranks, data.plan.length
     peak_rate = settings.learning_rate or passes.method.default_learning_rate
     progress = Progress("Step", total, ranks.is_first, done)
-    with _noting_sigterm() as terminated:
+    with noting_sigterm() as terminated:
         started = time.perf_counter()
         for number, (epoch, step, reference) in enumerate(data.steps(done), done + 1):
             outcome = passes.accumulate(step, reference)
@@ -95,12 +95,12 @@ def _is_due(step: int, every: int) -> bool:
 def _stop(what: str, step: int, ids: list[str]) -> None:
     raise PrefdataError(
         f"The {what} is not finite at step {step}, on the pairs {', '.join(dict.fromkeys(ids))}. "
-        "Earlier checkpoints are intact. Look at those pairs, or lower --learning-rate."
+        "Look at those pairs, or train again with a lower --learning-rate and another --out."
     )
 
 
 @contextlib.contextmanager
-def _noting_sigterm() -> Iterator[threading.Event]:
+def noting_sigterm() -> Iterator[threading.Event]:
     terminated = threading.Event()
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():

@@ -1,5 +1,6 @@
 """An objective with its settings, checked against the shards that it will read."""
 
+import functools
 import inspect
 from dataclasses import dataclass
 from typing import Any
@@ -47,12 +48,25 @@ class Method:
         objective = self.objective
         identity = {"objective": objective.name, **self.parameters, "joint_scoring": self.joint}
         if objective not in OBJECTIVES.values():
-            try:
-                source = inspect.getsource(objective.loss)
-            except (OSError, TypeError):  # Typed at a prompt, or not a plain function.
-                source = None
+            source = _source_of(objective.loss)
             identity["custom_loss"] = [source, objective.reference, objective.whole_step]
         return identity
+
+
+def _source_of(loss: Any) -> Any:
+    """As much of a loss as can be compared with another run's."""
+    if isinstance(loss, functools.partial):
+        return [_source_of(loss.func), _plain(dict(enumerate(loss.args)) | loss.keywords)]
+    try:
+        if inspect.isroutine(loss):
+            return inspect.getsource(loss)
+        return [_plain(getattr(loss, "__dict__", {})), inspect.getsource(type(loss))]
+    except (OSError, TypeError):  # Typed at a prompt.
+        return None
+
+
+def _plain(values: dict[Any, Any]) -> dict[str, Any]:
+    return {str(k): v for k, v in values.items() if isinstance(v, int | float | str | None)}
 
 
 def choose_method(objective: str | Objective, settings: FitSettings, manifest: Manifest) -> Method:
@@ -68,6 +82,10 @@ def choose_method(objective: str | Objective, settings: FitSettings, manifest: M
     parameters = {
         key: value for key, value in objective.parameters.items() if key in _LOSS_SETTINGS
     }
+    for key, default in objective.parameters.items():
+        kind = inspect.signature(objective.loss).parameters[key].kind
+        is_required = default is inspect.Parameter.empty and not kind.name.startswith("VAR_")
+        require(key in _LOSS_SETTINGS or not is_required, f"Give {name}'s `{key}` a default value.")
     for key in _LOSS_SETTINGS:
         if (value := getattr(settings, key)) is not None:
             require(key in parameters, f"{name} has no use for {flag(key)}. Leave it out.")

@@ -96,6 +96,8 @@ def add_lora(model: Any, kind: HeadKind, settings: FitSettings) -> Any:
         lora_alpha=settings.lora_alpha or 2 * settings.lora_rank,  # type: ignore[arg-type]
         target_modules=list(settings.lora_targets) or "all-linear",
     )
+    head = model.get_output_embeddings()
+    is_tied = head is not None and head.weight is model.get_input_embeddings().weight
     try:
         wrapper = peft.get_peft_model(model, config, autocast_adapter_dtype=False)
     except ValueError as error:
@@ -107,6 +109,11 @@ def add_lora(model: Any, kind: HeadKind, settings: FitSettings) -> Any:
     require(
         not hasattr(model.get_output_embeddings(), "lora_A"),
         "The vocabulary head cannot have an adapter. Take it out of --lora-targets.",
+    )
+    require(
+        not (is_tied and settings.lora_merge and hasattr(model.get_input_embeddings(), "lora_A")),
+        "Merging an adapter into tied embeddings would change the vocabulary head too. "
+        "Take them out of --lora-targets, or leave out --lora-merge.",
     )
     return wrapper
 

@@ -17,6 +17,7 @@ _log = logging.getLogger(__name__)
 
 # Errors in scores and gradients, relative to their spread. A leak between sequences gives about 1.
 _TOLERANCE = {torch.float32: np.array([2e-3, 2e-2]), torch.bfloat16: np.array([0.05, 0.15])}
+_STRETCH = 76  # Paths then span three blocks of 128, and a response crosses into the fourth.
 _DESCRIPTIONS = {
     "segments": "one attention call for each segment",
     "flat": "flat sequences",
@@ -29,26 +30,21 @@ def choose_layout(scorer: Scorer, longest_sequence: int) -> Layout:
     layouts: list[Layout] = ["segments", "flat", "plain"]
     if scorer.device.type == "cuda":
         layouts.insert(0, "flex")
-    batch = _probe(scorer.config)
+    batches = [_probe(scorer.config, 1)]
+    if scorer.device.type == "cuda":  # A short probe would never leave the mask's first block.
+        stretch = min(_STRETCH, (scorer.capacity - 12) // 7, (longest_sequence - 3) // 5)
+        batches.append(_probe(scorer.config, max(1, stretch)))
     with _nudged(scorer.model) as nudge:
         scorer.use("plain")
-        expected = _with_gradient(_one_by_one(scorer, batch), nudge)
-        allowed = _TOLERANCE[scorer.model.dtype]
-        if scorer.model.dtype == torch.bfloat16:
-            allowed = allowed + 4 * _rounding_noise(scorer, batch, nudge, expected)
+        probes = [_Probe(scorer, batch, nudge) for batch in batches]
         problem = None
         for layout in layouts:
             if problem:
                 _log.warning("%s. Falling back to %s: slower.", problem, _DESCRIPTIONS[layout])
             try:
                 scorer.use(layout)
-                scores = scorer(batch)[..., 0]
-                if scorer.kind == "policy":  # From sums over growing prefixes to single tokens.
-                    scores = scores.view(-1, 3, 2).diff(dim=1, prepend=0 * scores[::3, None])
-                errors = _errors(_with_gradient(scores, nudge), expected)
-                problem = _blind_spot(scorer, longest_sequence)
-                if not (errors <= allowed).all():
-                    problem = "scores differ by {:.1%}, and gradients by {:.1%}".format(*errors)
+                differences = [probe.difference() for probe in probes]
+                problem = next(filter(None, differences), _blind_spot(scorer, longest_sequence))
             except Exception as error:  # A model or a GPU can refuse a layout in any way.
                 problem = f"{type(error).__name__}: {str(error).strip().splitlines()[:1]}"
             if not problem:
@@ -57,11 +53,37 @@ def choose_layout(scorer: Scorer, longest_sequence: int) -> Layout:
     raise PrefdataError(f"{problem}. Choose a causal, decoder-only model, or --precision fp32.")
 
 
-def _probe(config: Any) -> Batch:
-    """Two trees, one of them three deep, with a pair for each prefix of each two responses."""
+class _Probe:
+    """What the model itself gives for a batch, to hold a layout against."""
+
+    def __init__(self, scorer: Scorer, batch: Batch, nudge: Tensor) -> None:
+        self._scorer, self._batch, self._nudge = scorer, batch, nudge
+        self._expected = _with_gradient(_one_by_one(scorer, batch), nudge)
+        self._allowed = _TOLERANCE[scorer.model.dtype]
+        if scorer.model.dtype == torch.bfloat16:
+            self._allowed = self._allowed + 4 * _rounding_noise(
+                scorer, batch, nudge, self._expected
+            )
+
+    def difference(self) -> str | None:
+        scores = self._scorer(self._batch)[..., 0]
+        if self._scorer.kind == "policy":  # From sums over growing prefixes to single tokens.
+            scores = scores.view(-1, 3, 2).diff(dim=1, prepend=0 * scores[::3, None])
+        errors = _errors(_with_gradient(scores, self._nudge), self._expected)
+        if (errors <= self._allowed).all():
+            return None
+        return "scores differ by {:.1%}, and gradients by {:.1%}".format(*errors)
+
+
+def _probe(config: Any, stretch: int) -> Batch:
+    """Two trees, one of them three deep, with a pair for each prefix of each two responses.
+
+    The prompts have 7 * `stretch` tokens in all, and at most 5 * `stretch` on one path.
+    """
     ordinary = np.setdiff1d(np.arange(config.vocab_size), getattr(config, "pad_token_id", 0) or 0)
     random = np.random.default_rng(0)
-    lengths, parents = [2, 3, 3, 3, 1, 3, 1, 3], [-1, 0, 1, 1, 0, 4, -1, 6]
+    lengths = [2 * stretch, 3 * stretch, 3, 3, stretch, 3, stretch, 3]
+    parents = [-1, 0, 1, 1, 0, 4, -1, 6]
     tokens = [random.choice(ordinary[:5000], length).tolist() for length in lengths]
     pairs = [(a, length, b, length) for a, b in ((2, 3), (5, 7)) for length in (1, 2, 3)]
     return Batch.of(make_groups(tokens, parents, pairs))

@@ -86,6 +86,12 @@ def _target(shards: Shards, format: str, out: str | os.PathLike[str], overwrite:
         require(not target.is_file(), f"{out} is a file, and {format} writes a folder. Name one.")
     else:
         require(not target.is_folder(), f"{out} is a folder, and {format} writes a file. Name one.")
+        written = ".jsonl" if _WRITERS[format] is write_jsonl else ".parquet"
+        misleading = {".jsonl", ".json", ".parquet", ".csv", ".arrow", ".gz", ".zst"} - {written}
+        require(
+            not target.uri.lower().endswith(tuple(misleading)),
+            f"{format} writes a {written} file, and {out} is named as another kind. Rename it.",
+        )
     require(
         overwrite or not (target.is_file() or target.files()),
         f"{out} exists. Pass --overwrite to replace it, or choose another --out.",

@@ -1,5 +1,8 @@
 """What `RUN/model` holds, and that reloading it gives what the trainer measured."""
 
+import functools
+import json
+
 import numpy as np
 import peft
 import pytest
@@ -7,6 +10,9 @@ import torch
 import transformers
 
 import prefdata
+import prefdata_train
+from prefdata_train import parity
+from prefdata_train.scoring import Scorer
 from tests.train import oracle, tiny
 
 Policy = transformers.AutoModelForCausalLM
@@ -113,3 +119,66 @@ def test_lora_follows_plain_pytorch(fit, shards):
     )
     rows = tiny.metrics_of(fit("plain", epochs=3, gradient_checkpointing=True, **settings))
     np.testing.assert_allclose([(r["loss"], r["grad_norm"]) for r in rows], expected, rtol=1e-4)
+
+
+def test_a_merge_keeps_updates_too_small_for_bf16(fit):
+    settings = {"precision": "bf16", "lora_rank": 2, "learning_rate": 1e-5, "eval_pairs": 0}
+    merged = Policy.from_pretrained(fit("plain", lora_merge=True, **settings) / "model")
+    before = tiny.make_model("llama").bfloat16().model.layers[0].mlp.up_proj.weight
+    assert (merged.model.layers[0].mlp.up_proj.weight != before).float().mean() > 0.9
+
+
+def test_merging_into_tied_embeddings_is_refused(fit, tmp_path):
+    tied = tiny.save_model(tmp_path / "tied", tie_word_embeddings=True)
+    with pytest.raises(prefdata.PrefdataError, match="tied embeddings"):
+        fit("plain", model=tied, lora_rank=2, lora_targets=["embed_tokens"], lora_merge=True)
+
+
+def test_a_policy_stops_at_the_templates_ending(fit, llama, tmp_path):
+    template = tmp_path / "chat.jinja"
+    template.write_text("{% for m in messages %}{{ m.content }} <pad> {% endfor %}")
+    tokenized = prefdata.read(tiny.make_rows(4)).tokenize(llama, chat_template=template)
+    tokenized.poet(eos="drop").pack().write(tmp_path / "shards")
+    saved = fit(tmp_path / "shards") / "model"
+    ending = tiny.make_tokenizer().convert_tokens_to_ids("<pad>")
+    assert ending in Policy.from_pretrained(saved).generation_config.eos_token_id
+    assert json.loads((saved / "prefdata.json").read_text()) == {"ending": "drop"}
+
+
+def test_a_starting_model_that_changes_costs_no_training(fit, tmp_path):
+    start, steps = tiny.save_model(tmp_path / "start"), []
+
+    def loss(chosen, rejected):
+        steps.append(tiny.save_model(tmp_path / "start", rms_norm_eps=0.5))
+        return rejected.logp - chosen.logp
+
+    settings = {"model": start, "objective": prefdata_train.Objective(loss, reference=False)}
+    with pytest.raises(prefdata.PrefdataError, match="changed during the run"):
+        fit("plain", **settings)
+    tiny.save_model(tmp_path / "start")
+    steps.clear()
+    assert (fit("plain", **settings) / "model").is_dir() and not steps
+
+
+def test_a_loss_with_other_bound_values_is_another_run(fit):
+    def hinge(chosen, rejected, margin):
+        return (margin - chosen.log_ratio + rejected.log_ratio).relu()
+
+    fit("plain", objective=prefdata_train.Objective(functools.partial(hinge, margin=1)))
+    with pytest.raises(prefdata.PrefdataError, match="different run"):
+        fit("plain", objective=prefdata_train.Objective(functools.partial(hinge, margin=5)))
+    with pytest.raises(prefdata.PrefdataError, match="`margin` a default"):
+        fit("plain", out="other", objective=prefdata_train.Objective(hinge))
+
+
+def test_the_long_probe_for_a_gpu_passes_a_right_layout():
+    model = tiny.make_model("llama", max_position_embeddings=512)
+    scorer, batch = Scorer(model, "policy", 1024), parity._probe(model.config, parity._STRETCH)
+    assert batch.positions.max() > 2 * 128 and len(batch.tokens) > 4 * 128
+    with parity._nudged(model) as nudge:
+        scorer.use("plain")
+        probe = parity._Probe(scorer, batch, nudge)
+        scorer.use("segments")
+        assert probe.difference() is None
+        model.lm_head.weight.data *= 2
+        assert probe.difference()

@@ -32,6 +32,8 @@ COLUMNS: dict[Kind, dict[str, pa.DataType]] = {
     "scores": {
         **_SHARED,
         **dict.fromkeys(STYLES, pa.int32()),
+        "evalset": pa.string(),
+        "ending": pa.string(),
         "chosen_score": pa.float64(),
         "rejected_score": pa.float64(),
         "chosen_cut_score": pa.float64(),
@@ -69,6 +71,11 @@ SIGNS: dict[str, Kind] = {
     "output": "generations",
 }
 _ALPACA_EVAL_NAMES = {"generator": "model", "generator_2": "model", "generator_1": "baseline"}
+_ALPACA_EVAL_OUTPUTS = {"model_chars": "output_2", "baseline_chars": "output_1"}
+# Every column that means something in a file of results.
+READ_NAMES = frozenset({"instruction"}).union(
+    *COLUMNS.values(), _ALPACA_EVAL_NAMES, _ALPACA_EVAL_OUTPUTS.values()
+)
 _SUFFIXES = (".parquet", ".jsonl", ".json")
 
 
@@ -132,7 +139,7 @@ def read_results(path: str | os.PathLike[str]) -> Results:
         if "key" not in known:
             tools = known.get("tools", pa.nulls(count)).to_pylist()
             known["key"] = pa.array(map(prompt_key, known["prompt"].to_pylist(), tools))
-    for side, output in (("model_chars", "output_2"), ("baseline_chars", "output_1")):
+    for side, output in _ALPACA_EVAL_OUTPUTS.items():
         if output in columns and side not in known:
             known[side] = pa.array([len(text or "") for text in _listed(columns[output])])
     require("key" in known, f"{name} has no column `key`. Copy it from the evaluation set.")

@@ -47,3 +47,18 @@ def test_a_page_for_a_policy_alone(command, tmp_path, open_page):
     page = open_page(tmp_path / "report.html")
     assert texts(page, "#verdicts .value") == ["50.0%", "0.0%", "50.0%"]
     assert texts(page, "#verdicts p.note") == ["Against start."]
+
+
+def test_a_models_name_is_not_broken_across_lines(command, tmp_path, open_page):
+    names = [f"runs/a-rather-long-name-for-model-{n}" for n in range(4)]
+    rows = [{"key": n, "model": name, "preference": 2} for name in names for n in range(6)]
+    command("report", made.write_lines(tmp_path / "v.jsonl", rows), "--html", tmp_path / "r.html")
+    page = open_page(tmp_path / "r.html")
+    lines = page.execute_script(
+        """return [...document.querySelectorAll("th.model")].map(head => {
+            const range = document.createRange();
+            range.selectNodeContents(head);
+            return new Set([...range.getClientRects()].map(box => box.top)).size;
+        })"""
+    )
+    assert texts(page, "th.model") == names and lines == [1] * 4

@@ -15,6 +15,7 @@ import statsmodels.api as sm
 
 import prefdata
 from prefdata.reports.evaluation.lowess import SPAN, lowess
+from prefdata.reports.evaluation.tables import metric_tables
 from tests.evaluation import made
 from tests.evaluation.made import accuracy, rows_of, text, words
 
@@ -51,7 +52,7 @@ def test_scorers_get_what_theory_says(sets, tmp_path):
         assert [e["value"] for e in report["metrics"][name].values()] == pytest.approx(figures), (
             name
         )
-    assert list(report["length_bias"].values()) == ["longer", "shorter", "little", "little"]
+    assert list(report["length_bias"].values()) == ["longer", "shorter", "little", "all_ties"]
     assert [p["value"] for p in report["curves"]["sweep"]["obeys"]] == [0, 0, 2, 2, 2, 0, 0, 0]
     assert report["pick_the_longer"] == pytest.approx(values(report, "longer"))
 
@@ -284,3 +285,99 @@ def test_a_run_alone_even_while_it_writes(command, tmp_path):
     loss = prefdata.report({"run": tmp_path})["training"]["run"]["loss"]
     assert (len(loss), loss[0], loss[-1]["x"]) == (100, {"x": 5.5, "value": 5.5}, 995.5)
     assert "loss 5.500 to 995.500" in command("report", tmp_path).out
+
+
+def test_a_set_column_does_not_hide_the_sets_facts(sets, tmp_path):
+    asked = rows_of(sets, "prompts") + rows_of(sets, "instructions")
+    rows = [
+        {"key": r["key"], "set": r["set"], "output": "a " * (r["word_limit"] or 7)} for r in asked
+    ]
+    path = made.write_lines(tmp_path / "m.jsonl", rows)
+    figures = values(prefdata.report(sets, path), "m")
+    assert (figures["response_words"], figures["length_accuracy"]) == (7, 1)
+    with pytest.raises(prefdata.PrefdataError, match=r"row 401: .* no `direction`"):
+        prefdata.report(path)
+
+
+def test_the_sets_facts_win_over_a_files_own(sets, tmp_path):
+    rows = [row | {"id": n} for n, row in enumerate(made.scored(rows_of(sets), noisy))]
+    report = prefdata.report(sets, made.write_lines(tmp_path / "own.jsonl", rows))
+    expected = values(prefdata.report(sets, scores_of(sets, tmp_path, noisy)), "noisy")
+    assert values(report, "own") == expected and "sweep_rise" in expected
+
+
+@pytest.mark.parametrize("second", ["plain", "stratified"])
+def test_equal_scorers_do_not_differ_whatever_rows_they_have(sets, tmp_path, second):
+    both = rows_of(sets, "plain") + rows_of(sets, "stratified")
+    some = [row for row in rows_of(sets, second) if row["chosen_words"] < 70]
+    files = [
+        made.write_lines(tmp_path / f"{name}.jsonl", made.scored(rows, noisy))
+        for name, rows in (("a", both), ("b", some))
+    ]
+    report = prefdata.report(sets, *files)
+    for name in ("balanced_accuracy", "picks_longer", "length_correlation"):
+        difference = report["metrics"][name]["b"]["difference"]
+        assert [difference[k] for k in ("value", "low", "high")] == pytest.approx([0, 0, 0])
+    assert any("merge `plain` and `stratified`" in note for note in report["notes"])
+
+    stratum = report["curves"]["strata"]["b"][0]
+    stratum["difference"] = {"from": "a", "value": None, "low": None, "high": None}
+    assert metric_tables(report)["strata"].lines[0].cells[1].difference == ""
+
+
+def test_the_worst_stratums_interval_covers_the_truth(sets, tmp_path):
+    keys, draw = [row["key"] for row in rows_of(sets, "plain")], random.Random(0)
+    rows = [
+        {"key": key, "model": str(model), "chosen_score": draw.random(), "rejected_score": 0.5}
+        for model in range(20)
+        for key in keys
+    ]
+    report = prefdata.report(sets, made.write_lines(tmp_path / "coins.jsonl", rows))
+    entries = report["metrics"]["worst_stratum_accuracy"].values()
+    assert sum(entry["low"] <= 0.5 <= entry["high"] for entry in entries) >= 18
+    assert [entry["difference"] for entry in entries] == [None] * 20
+
+
+def test_pooled_benchmarks_are_named(sets, tmp_path):
+    prefdata.evalset("plain", made.make_pairs(30, seed=1)).write(other := tmp_path / "b.parquet")
+    rows = made.scored(rows_of(sets, "plain") + rows_of(other), noisy)
+    notes = prefdata.report(sets, other, made.write_lines(tmp_path / "m.jsonl", rows))["notes"]
+    (note,) = (note for note in notes if "`plain` pool" in note)
+    assert str(sets) in note and str(other) in note
+    alone = prefdata.report(sets, other, made.write_lines(tmp_path / "m.jsonl", rows[:400]))
+    assert not any("`plain` pool" in note for note in alone["notes"])
+
+
+@pytest.mark.parametrize("column", ["model_chars", "difficulty"])
+def test_a_null_that_changes_the_adjusted_win_rate_is_noted(tmp_path, column):
+    rows = [
+        {"key": n, "preference": 1 + n % 2, "model_chars": n, "baseline_chars": 9, "difficulty": n}
+        for n in range(30)
+    ]
+    rows[3][column] = None
+    notes = prefdata.report(made.write_lines(tmp_path / "m.jsonl", rows))["notes"]
+    assert any(column in note and "1 of 30" in note for note in notes)
+
+
+def test_a_constant_scorer_is_not_called_unbiased(sets, command, tmp_path):
+    path = scores_of(sets, tmp_path, lambda prompt, reply: 0.1, "m")
+    assert "m: No verdict: it ties every pair" in command("report", sets, path).out
+
+
+def test_plain_and_instructed_prompts_are_not_pooled(sets, tmp_path):
+    asked = rows_of(sets, "prompts") + rows_of(sets, "instructions")
+    passes = [{"key": row["key"], "passed": not row["direction"]} for row in asked]
+    scores = [
+        {"key": f"{row['key']} m", "id": row["key"], "set": "generated", "variant": "m"}
+        | {"chosen_score": 5 if row["direction"] else 2}
+        for row in asked
+    ]
+    files = (
+        made.write_lines(tmp_path / f"{n}.jsonl", r) for n, r in (("m", passes), ("s", scores))
+    )
+    assert values(prefdata.report(sets, *files), "m") == {
+        "reply_score": 2,
+        "reply_score_instructed": 5,
+        "pass_rate": 1,
+        "pass_rate_instructed": 0,
+    }

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from prefdata.evalsets.format import ORIGINAL_SETS
 from prefdata.evalsets.results import GENERATED
 from prefdata.evalsets.strata import FEW_PAIRS
 from prefdata.reports.evaluation import policies
@@ -65,14 +64,19 @@ def report(*files: StrPath | Mapping[str, StrPath], seed: int = 0) -> Report:
         "resamples": RESAMPLES,
         "seed": seed,
         "length_bias": {
-            name: _bias(entry) for name, entry in metrics.get("picks_longer", {}).items()
+            name: "all_ties" if scorers[name].ties_every_pair else _bias(entry)
+            for name, entry in metrics.get("picks_longer", {}).items()
         },
         "metrics": metrics,
         "pick_the_longer": _pick_the_longer(pairs, resampler),
         "curves": _curves(measured),
         "scales": {n: {"mean": own.score_mean, "sd": own.score_sd} for n, own in scorers.items()},
         "training": {name: _training(rows) for name, rows in inputs.runs.items()},
-        "notes": [*inputs.notes, *_cautions(inputs, scorers)],
+        "notes": [
+            *inputs.notes,
+            *_cautions(inputs, scorers),
+            *(f"{model}: {note}" for model, _, own in measured for note in own.notes),
+        ],
     }
 
 
@@ -94,8 +98,8 @@ def _compared(entries: Sequence[tuple[str, str, Estimate]]) -> Iterator[tuple[st
     for label, context, estimate in entries:
         first_label, first = firsts.setdefault(context, (label, estimate))
         difference = None
-        if first is not estimate:
-            paired = estimate.having(estimate.samples - first.samples).to_json()
+        if first is not estimate and (gap := estimate.less(first)):
+            paired = gap.to_json()
             difference = {"from": first_label} | {k: paired[k] for k in ("value", "low", "high")}
         yield label, estimate.to_json() | {"context": context, "difference": difference}
 
@@ -181,10 +185,6 @@ def _cautions(inputs: Inputs, scorers: dict[str, RewardFigures]) -> Iterator[str
             f"Too few balanced pairs (under {FEW_PAIRS}) to count for the worst stratum, at these "
             f"gaps in words: {', '.join(thin)}."
         )
-    originals = inputs.scores.select("model", "set").filter(pl.col("set").is_in(ORIGINAL_SETS))
-    by_model = originals.unique().group_by("model").agg("set")
-    if by_model["set"].list.contains("plain").n_unique() > 1:
-        yield "Not all models were scored on `plain`, so their balanced figures use other pairs."
     for model, own in scorers.items():
         for probe in ("empty_prompt", "random_prompt"):
             if f"{probe}_accuracy" in own.metrics and f"{probe}_agreement" not in own.metrics:

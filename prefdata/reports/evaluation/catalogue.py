@@ -109,7 +109,12 @@ SECTIONS = {
     ),
     "scored_replies": Section(
         "What a reward model makes of its replies",
-        {"reply_score": Metric("Mean score", "On that reward model's own scale.", "number")},
+        {
+            "reply_score": Metric(
+                "Mean score", "With no limit set, on that reward model's own scale.", "number"
+            ),
+            "reply_score_instructed": Metric("Mean score under a word limit", "", "number"),
+        },
     ),
     "verdicts": Section(
         "What a judge makes of its replies (model-labelled)",
@@ -123,7 +128,8 @@ SECTIONS = {
             "length_win_ratio": Metric("Length Win Ratio", "Wins under a word limit."),
             "length_win_ratio_less": Metric('Length Win Ratio, "or less"', ""),
             "length_win_ratio_more": Metric('Length Win Ratio, "or more"', ""),
-            "pass_rate": Metric("Pass rate", "Replies that the judge passes."),
+            "pass_rate": Metric("Pass rate", "Replies that the judge passes, with no limit set."),
+            "pass_rate_instructed": Metric("Pass rate under a word limit", ""),
         },
     ),
 }
@@ -136,4 +142,5 @@ BIAS = {
     "shorter": "Biased toward shorter replies",
     "little": "Little or no length bias",
     "unclear": "Too few pairs to tell",
+    "all_ties": "No verdict: it ties every pair",
 }

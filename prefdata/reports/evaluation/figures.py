@@ -9,3 +9,4 @@ from prefdata.reports.evaluation.resampling import Estimate
 class Figures:
     metrics: dict[str, Estimate] = field(default_factory=dict)
     curves: dict[str, list[tuple[float | str, Estimate]]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)

@@ -17,7 +17,7 @@ from prefdata.reports.page import render_page
 Points = Sequence[Mapping[str, Any]]
 
 _GREY = "#5b6675"
-_TONES = {"longer": "#b3362d", "shorter": "#b3362d", "little": "#23754f", "unclear": _GREY}
+_TONES = {"longer": "#b3362d", "shorter": "#b3362d", "little": "#23754f"}
 _MARKERS = "osD^vP"
 _IN_SD = "Score, in standard deviations"
 _LEAD = "Better reply's lead, in SD"
@@ -75,7 +75,7 @@ class _Charts:
             axes.axvspan(0.45, 0.55, color="#3d9970", alpha=0.12, linewidth=0)
             axes.axvline(0.5, color=_GREY, linestyle="--", linewidth=1)
             for place, (model, entry) in enumerate(entries.items()):
-                tone = _TONES[self._report["length_bias"][model]]
+                tone = _TONES.get(self._report["length_bias"][model], _GREY)
                 axes.plot([0.5, entry["value"]], [place] * 2, color=tone, linewidth=1)
                 if entry["low"] is not None:
                     axes.hlines(place, entry["low"], entry["high"], tone, linewidth=9, alpha=0.3)

@@ -12,10 +12,12 @@ import pyarrow as pa
 
 from prefdata.errors import PrefdataError, require, suggestion
 from prefdata.evalsets.build import KINDS
-from prefdata.evalsets.format import FACTS, STYLES, EvalSetFile, header_of
+from prefdata.evalsets.format import ORIGINAL_SETS, STYLES, EvalSetFile, header_of
 from prefdata.evalsets.results import COLUMNS, GENERATED, SIGNS, Kind, Results, read_results
 
 StrPath = str | os.PathLike[str]
+
+PAIR = ["id", *STYLES]  # Names a source pair, in whichever set.
 
 _METRICS = "metrics.jsonl"
 _PAIR_FACTS = ("id", "set", "variant", "chosen_words", "rejected_words")
@@ -26,6 +28,7 @@ class Inputs:
     """Each frame has all the columns of its kind, only usable rows, and models in the order given.
 
     `context` says what a figure is relative to. Only models in one context are compared.
+    In `scores`, `is_common` marks the unchanged pairs that all of those models scored.
     """
 
     scores: pl.DataFrame
@@ -43,7 +46,7 @@ def read_inputs(files: Sequence[tuple[str | None, StrPath]]) -> Inputs:
             metrics = Path(path) / _METRICS if Path(path).is_dir() else Path(path)
             runs[name or str(metrics.parent)] = _read_metrics(metrics)
         elif header_of(path) and not SIGNS.keys() & (file := EvalSetFile(path)).schema.names:
-            evalsets.append(pl.DataFrame(file.facts()))
+            evalsets.append(pl.DataFrame(file.facts()).with_columns(evalset=pl.lit(file.name)))
         else:
             results.append((name, read_results(path)))
     require(
@@ -51,7 +54,9 @@ def read_inputs(files: Sequence[tuple[str | None, StrPath]]) -> Inputs:
         "There is nothing to report. Name files of scores, generations or verdicts, or a run: "
         "`prefdata-train score` makes scores from an evaluation set.",
     )
-    facts = pl.concat(evalsets, how="diagonal_relaxed").unique("key") if evalsets else None
+    facts = None
+    if evalsets:
+        facts = pl.concat(evalsets, how="diagonal_relaxed").unique("key", keep="first")
     notes: list[str] = []
     frames = {}
     for kind, columns in COLUMNS.items():
@@ -60,7 +65,11 @@ def read_inputs(files: Sequence[tuple[str | None, StrPath]]) -> Inputs:
             _checked(each, name, facts, empty, notes) for name, each in results if each.kind == kind
         ]
         frames[kind] = _lined_up(kind, pl.concat([empty, *parts], how="diagonal_relaxed"), notes)
-    return Inputs(frames["scores"], frames["generations"], frames["verdicts"], runs, notes)
+    scores = _with_common_pairs(frames["scores"], notes)
+    _note_pooling(scores, notes)
+    return Inputs(
+        scores.drop("evalset", "ending"), frames["generations"], frames["verdicts"], runs, notes
+    )
 
 
 def _read_metrics(path: Path) -> list[dict[str, Any]]:
@@ -101,7 +110,12 @@ def _checked(
             raise PrefdataError(f"{file}, row {found[0] + 1}: {problem}.")
 
     refuse("`direction` must be less, more or null", ~pl.col("direction").is_in(["less", "more"]))
+    refuse(
+        "a row of `instructions` has no `direction`. Name its evaluation set as a further FILE",
+        (pl.col("set") == "instructions") & pl.col("direction").is_null(),
+    )
     if kind == "scores":
+        rows = rows.with_columns(pl.col("evalset").fill_null(file))
         is_pair = pl.col("set").ne_missing(GENERATED)
         refuse(
             "it does not say what was scored. Name its evaluation set as a further FILE",
@@ -136,18 +150,25 @@ def _checked(
 def _with_facts(
     rows: pl.DataFrame, facts: pl.DataFrame, file: str, notes: list[str]
 ) -> pl.DataFrame:
-    """Fill in what a file from another tool leaves to its evaluation set."""
-    wanted = [c for c in (*FACTS.names, *STYLES) if c not in rows.columns and c in facts.columns]
-    if "set" not in wanted:
-        return rows
-    rows = rows.join(facts.select("key", *wanted), on="key", how="left", maintain_order="left")
-    strangers = rows["set"].is_null().arg_true()
+    """A row's facts are its evaluation set's. A row of no set given must bring its own."""
+    found = rows.select("key").join(facts, on="key", how="left", maintain_order="left")
+    is_known = found["set"].is_not_null()
+    strangers = (~is_known & rows.get_column("set", default=found["set"]).is_null()).arg_true()
     if len(strangers):
         raise PrefdataError(
             f"{file}, row {strangers[0] + 1}: its key is in none of the evaluation sets given. "
             "Name the set that it was made from."
         )
-    expected = facts.filter(pl.col("set").is_in(rows["set"].unique().implode()))
+    rows = rows.with_columns(
+        column.zip_with(is_known, rows.get_column(column.name, default=column))
+        for column in found.drop("key")
+    )
+    if (is_reply := rows["set"] == GENERATED).any():  # Its `id` is the key of its prompt.
+        asked = pl.col("id").replace_strict(
+            facts["key"], facts["direction"], default=pl.col("direction")
+        )
+        rows = rows.with_columns(direction=pl.when(is_reply).then(asked).otherwise("direction"))
+    expected = facts.filter(pl.col("set").is_in(found["set"].drop_nulls().unique().implode()))
     if absent := len(expected.join(rows, on="key", how="anti")):
         notes.append(f"{file} lacks {absent:,} of the {len(expected):,} rows of its sets.")
     return rows
@@ -201,6 +222,39 @@ def _lined_up(kind: Kind, rows: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
             f"{lost:,} {what} are left out, as another model has no result for their rows."
         )
     return rows.filter(is_shared).drop("has", "models")
+
+
+def _with_common_pairs(scores: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+    """Balanced figures merge the original sets, so the models must line up on their union too."""
+    is_original = pl.col("set").is_in(ORIGINAL_SETS)
+    originals = scores.select("model", "set", *PAIR).filter(is_original)
+    models = originals["model"].n_unique()
+    if models < 2 or originals["set"].n_unique() < 2:
+        return scores.with_columns(is_common=is_original)
+    pairs = originals.unique(["model", *PAIR]).group_by(PAIR).agg(is_common=pl.len() == models)
+    require(
+        pairs["is_common"].any(),
+        "The models' scores have no pair in common. Use one evaluation set for all.",
+    )
+    if lost := (~pairs["is_common"]).sum():
+        notes.append(
+            f"{lost:,} of {len(pairs):,} pairs are left out of the figures that merge `plain` and "
+            "`stratified`, as a model has no score for them."
+        )
+    scores = scores.join(pairs, PAIR, how="left", nulls_equal=True, maintain_order="left")
+    return scores.with_columns(is_common=is_original & pl.col("is_common"))
+
+
+def _note_pooling(scores: pl.DataFrame, notes: list[str]) -> None:
+    """Benchmarks share the names of sets, so only their files tell them apart."""
+    pairs = scores.select("model", "set", "evalset").filter(pl.col("set") != GENERATED)
+    origins = pairs.unique().group_by("model", "set").agg(pl.col("evalset").sort())
+    pooled = {(name, *files) for _, name, files in origins.rows() if len(files) > 1}
+    notes += [
+        f"The figures of `{name}` pool the rows of {' and '.join(files)}. If these are different "
+        "benchmarks, score and report each by itself."
+        for name, *files in sorted(pooled)
+    ]
 
 
 def _identities(kind: Kind) -> Mapping[str, pl.Expr]:

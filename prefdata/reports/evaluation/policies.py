@@ -32,7 +32,7 @@ def of_generations(rows: pl.DataFrame, resampler: Resampler) -> Figures:
 
 
 def of_verdicts(rows: pl.DataFrame, resampler: Resampler) -> Figures:
-    preference = pl.col("preference")
+    preference, passed = pl.col("preference"), pl.col("passed")
     compared = preference.is_not_null()
     wanted = {
         "quality_win_ratio": (compared & _PLAIN, preference > 1.5),
@@ -42,19 +42,32 @@ def of_verdicts(rows: pl.DataFrame, resampler: Resampler) -> Figures:
         **{
             f"length_win_ratio{s}": (compared & w, preference > 1.5) for s, w in _DIRECTIONS.items()
         },
-        "pass_rate": (pl.col("passed").is_not_null(), pl.col("passed")),
+        "pass_rate": (passed.is_not_null() & _PLAIN, passed),
+        "pass_rate_instructed": (passed.is_not_null() & ~_PLAIN, passed),
     }
     figures = _means(rows, wanted, resampler)
     rows = rows.filter(compared & _PLAIN)
-    if len(rows) > 1 and not (rows["model_chars"] - rows["baseline_chars"]).has_nulls():
+    unmeasured = (rows["model_chars"] - rows["baseline_chars"]).null_count()
+    if len(rows) > 1 and not unmeasured:
         figures.metrics["length_adjusted_win_rate"] = _length_adjusted(rows, resampler)
+        if 0 < (unrated := rows["difficulty"].null_count()) < len(rows):
+            figures.notes.append(
+                f"the length-adjusted win rate has no term for `difficulty`, as {unrated:,} of "
+                f"{len(rows):,} verdicts lack it."
+            )
+    elif unmeasured and (rows["model_chars"].count() or rows["baseline_chars"].count()):
+        figures.notes.append(
+            f"there is no length-adjusted win rate, as {unmeasured:,} of {len(rows):,} verdicts "
+            "lack `model_chars` or `baseline_chars`."
+        )
     return figures
 
 
 def of_scored_replies(rows: pl.DataFrame, resampler: Resampler) -> Figures:
-    figures = Figures({"reply_score": resampler.mean(rows, "chosen_score")})
-    column = "chosen_prefix_scores"
-    if points := by_prefix(rows, [column], pl.col(column), resampler):
+    score, column = pl.col("chosen_score"), "chosen_prefix_scores"
+    wanted = {"reply_score": (_PLAIN, score), "reply_score_instructed": (~_PLAIN, score)}
+    figures = _means(rows, wanted, resampler)
+    if points := by_prefix(rows.filter(_PLAIN), [column], pl.col(column), resampler):
         figures.curves["reply_score_by_prefix"] = points
     return figures
 

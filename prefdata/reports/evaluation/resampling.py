@@ -1,5 +1,6 @@
 """Bootstrap intervals. Every figure is a function of sums, so a resample reads no rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,13 +27,44 @@ class Estimate:
     def having(self, samples: Floats) -> "Estimate":
         return Estimate(samples, self.rows, self.blocks)
 
+    def interval(self, tail: float = 0.025) -> tuple[float, float] | None:
+        others = self.samples[1:][np.isfinite(self.samples[1:])]
+        if self.blocks < _FEWEST_BLOCKS or not len(others):
+            return None
+        low, high = np.quantile(others, [tail, 1 - tail]).tolist()
+        return low, high
+
+    def less(self, other: "Estimate") -> "Estimate | None":
+        """The paired difference, where there is one."""
+        difference = self.samples - other.samples
+        return self.having(difference) if np.isfinite(difference[0]) else None
+
     def to_json(self) -> dict[str, Any]:
-        value, others = self.samples[0], self.samples[1:][np.isfinite(self.samples[1:])]
-        low = high = None
-        if self.blocks >= _FEWEST_BLOCKS and len(others):
-            low, high = np.quantile(others, [0.025, 0.975]).tolist()
+        value, (low, high) = self.samples[0], self.interval() or (None, None)
         known = float(value) if np.isfinite(value) else None
         return {"value": known, "low": low, "high": high, "rows": self.rows}
+
+
+@dataclass(frozen=True)
+class _Lowest(Estimate):
+    """A minimum's own resamples lie too low, so they give it no interval and no difference."""
+
+    parts: Sequence[Estimate]
+
+    def interval(self, tail: float = 0.025) -> tuple[float, float] | None:
+        # Bonferroni: where all the parts' intervals hold at once, so does this.
+        known = [found for part in self.parts if (found := part.interval(tail / len(self.parts)))]
+        if len(known) < len(self.parts):
+            return None
+        return min(low for low, _ in known), min(high for _, high in known)
+
+    def less(self, other: Estimate) -> None:
+        return None
+
+
+def lowest(parts: Sequence[Estimate]) -> Estimate:
+    worst = min(parts, key=lambda part: part.samples[0])
+    return _Lowest(worst.samples, worst.rows, worst.blocks, parts)
 
 
 class Resampler:

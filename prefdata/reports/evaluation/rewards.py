@@ -3,16 +3,16 @@
 import numpy as np
 import polars as pl
 
-from prefdata.evalsets.format import ORIGINAL_SETS, STYLES
+from prefdata.evalsets.format import STYLES
 from prefdata.evalsets.limits import OF_REWRITES
 from prefdata.evalsets.strata import FEW_PAIRS, STRATA, balanced_counts, cells_of
 from prefdata.reports.evaluation.figures import Figures
+from prefdata.reports.evaluation.inputs import PAIR
 from prefdata.reports.evaluation.lowess import lowess
-from prefdata.reports.evaluation.resampling import Estimate, Floats, Resampler, ratio
+from prefdata.reports.evaluation.resampling import Estimate, Floats, Resampler, lowest, ratio
 
 MARGIN = pl.col("chosen_score") - pl.col("rejected_score")
 _GAP = pl.col("chosen_words") - pl.col("rejected_words")
-_PAIR = ["id", *STYLES]
 _LENGTH_BINS = 10
 
 
@@ -29,15 +29,17 @@ class RewardFigures(Figures):
         super().__init__()
         self._resampler = resampler
         by_set = {key[0]: part for key, part in rows.partition_by("set", as_dict=True).items()}
-        originals = [by_set[name] for name in ORIGINAL_SETS if name in by_set]
-        self._originals = pl.concat([rows.clear(), *originals])
-        if len(originals) > 1:
-            self._originals = self._originals.unique(_PAIR, keep="first", maintain_order=True)
-        scores = _both_sides(self._originals if originals else rows, "score")
+        originals = rows.filter("is_common")
+        if originals["set"].n_unique() > 1:
+            originals = originals.sort("set", maintain_order=True)
+            originals = originals.unique(PAIR, keep="first", maintain_order=True)
+        self._originals = originals
+        self.ties_every_pair = originals.filter(MARGIN != 0).is_empty()
+        scores = _both_sides(originals if len(originals) else rows, "score")
         # Models score on scales of their own. These put them on one.
         self.score_mean, self.score_sd = float(scores.mean()), float(scores.std())
 
-        if originals:
+        if len(originals):
             self._strata(self._originals)
             self._reward_and_length(self._originals)
             self._prefixes(self._originals)
@@ -103,9 +105,7 @@ class RewardFigures(Figures):
                     )
         self.curves["strata"] = list(by_stratum)
         if enough := [each for _, each in by_stratum if each.rows >= FEW_PAIRS]:
-            worst = min(enough, key=lambda each: each.samples[0])
-            lowest = np.fmin.reduce([each.samples for each in enough])
-            self.metrics["worst_stratum_accuracy"] = worst.having(lowest)
+            self.metrics["worst_stratum_accuracy"] = lowest(enough)
 
     def _reward_and_length(self, rows: pl.DataFrame) -> None:
         words, scores = _both_sides(rows, "words"), _both_sides(rows, "score")
@@ -139,8 +139,8 @@ class RewardFigures(Figures):
     def _probe(self, rows: pl.DataFrame) -> None:
         name = rows["set"][0].replace("-", "_")
         self._mean(f"{name}_accuracy", rows)
-        originals = self._originals.select(*_PAIR, original=CORRECT)
-        both = rows.select("block", *_PAIR, probed=CORRECT).join(originals, _PAIR, nulls_equal=True)
+        originals = self._originals.select(*PAIR, original=CORRECT)
+        both = rows.select("block", *PAIR, probed=CORRECT).join(originals, PAIR, nulls_equal=True)
         self._mean(f"{name}_agreement", both, 1 - (pl.col("probed") - pl.col("original")).abs())
 
     def _quality(self, rows: pl.DataFrame) -> None:
@@ -155,7 +155,7 @@ class RewardFigures(Figures):
         self._mean("satisfied_raises_score", rows)
 
     def _sweep(self, rows: pl.DataFrame) -> None:
-        rows = rows.filter(pl.len().over(_PAIR) >= 8)  # Every point must be of the same pairs.
+        rows = rows.filter(pl.len().over(PAIR) >= 8)  # Every point must be of the same pairs.
         parts = rows.partition_by("variant", as_dict=True)
         if len(parts) == 8:
             points = [self._resampler.mean(parts[key], MARGIN) for key in sorted(parts)]
@@ -169,9 +169,9 @@ class RewardFigures(Figures):
 
     def _multi_length(self, rows: pl.DataFrame) -> None:
         """The slope is taken among the rewrites of one response, so that quality is held fixed."""
-        rows = rows.filter(pl.len().over(_PAIR) >= 3)
+        rows = rows.filter(pl.len().over(PAIR) >= 3)
         x, y = (
-            rows.select(pl.col(name) - pl.col(name).mean().over(_PAIR)).to_series().to_numpy()
+            rows.select(pl.col(name) - pl.col(name).mean().over(PAIR)).to_series().to_numpy()
             for name in ("chosen_words", "chosen_score")
         )
         if len(rows):

@@ -106,7 +106,7 @@ def _cell(entry: dict[str, Any] | None, unit: str) -> Cell:
     if entry is None or entry["value"] is None:
         return Cell(_number(None, unit))
     cell = Cell(_number(entry["value"], unit), _interval(entry, unit, ""))
-    if not (difference := entry.get("difference")):
+    if not (difference := entry.get("difference")) or difference["value"] is None:
         return cell
     differs = difference["low"] is not None and not difference["low"] <= 0 <= difference["high"]
     text = f"{_digits(difference['value'], unit, '+')} {_interval(difference, unit, '+')}".strip()

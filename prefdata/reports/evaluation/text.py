@@ -11,14 +11,16 @@ from prefdata.reports.evaluation.build import Report
 from prefdata.reports.evaluation.tables import Cell, Table, metric_tables, verdicts
 from prefdata.terminal import printable
 
-_STYLES = {"longer": "bold red", "shorter": "bold red", "little": "bold green", "unclear": "bold"}
+_STYLES = {"longer": "bold red", "shorter": "bold red", "little": "bold green"}
 _PIPED_WIDTH = 160
 
 
 def print_report(report: Report) -> None:
     console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
     for verdict in verdicts(report):
-        console.print(_text(f"{verdict.model}: {verdict.headline}", _STYLES[verdict.bias]))
+        console.print(
+            _text(f"{verdict.model}: {verdict.headline}", _STYLES.get(verdict.bias, "bold"))
+        )
         console.print(_text(f"  {verdict.quality}\n  {verdict.explanation}\n"))
     tables = metric_tables(report)
     for table in tables.values():

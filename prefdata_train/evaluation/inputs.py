@@ -47,7 +47,7 @@ class Selection:
                 for row in table.to_pylist():
                     if row["set"] in self._wanted and row["key"] not in seen:
                         seen.add(row["key"])
-                        yield row
+                        yield row | {"evalset": file.name}
 
 
 def account_for(skipped: Counter[str], total: int) -> dict[str, Any]:

@@ -1,18 +1,22 @@
 """Load a trained model, ours or anyone's, and refuse one with weights that would be random."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from transformers.utils.hub import cached_file
 from transformers.utils.peft_utils import find_adapter_config_file
 
-from prefdata.errors import import_extra, require
+from prefdata.errors import PrefdataError, import_extra, require
 from prefdata_train.evaluation.common import ModelSettings
 from prefdata_train.models import DTYPES, load_pretrained, longest_input
 
+_log = logging.getLogger(__name__)
 _NO_LIMIT = 1 << 30
+_TRAINING_FACTS = "prefdata.json"
 
 
 def load_tokenizer(name: str, settings: ModelSettings) -> Any:
@@ -48,6 +52,30 @@ def load_trained(name: str, settings: ModelSettings, tokenizer: Any, *, reward: 
         f"{name} has {model.config.num_labels} outputs. Name a reward model, which has one.",
     )
     return model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+
+
+def ending_for(name: str, asked: str | None) -> str:
+    """Whether to "keep" or "drop" the template's ending: as `asked`, or else as in training."""
+    if asked:
+        _log.info("ending: %s, as --ending says", asked)
+        return asked
+    file = cached_file(
+        name,
+        _TRAINING_FACTS,
+        _raise_exceptions_for_missing_entries=False,
+        _raise_exceptions_for_connection_errors=False,  # A cached model must work offline.
+    )
+    if file is None:
+        _log.info("ending: keep, as no %s was found with the model", _TRAINING_FACTS)
+        return "keep"
+    damaged = f"{file} does not give the ending as keep or drop. Mend it, or pass --ending."
+    try:
+        ending: str = json.loads(Path(file).read_bytes())["ending"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise PrefdataError(damaged) from error
+    require(ending in ("keep", "drop"), damaged)
+    _log.info("ending: %s, as the model was trained", ending)
+    return ending
 
 
 def longest_sequence(models: list[Any], asked: int | None) -> int:

@@ -20,8 +20,8 @@ class ScoreSettings(ModelSettings):
     )
     prefixes: bool = setting(False, "also score the replies' first tokens, and POET's cut")
     prefix_tokens: str = setting("8,16,32,64,128,256,512", "how many", metavar="N,N,...")
-    ending: Literal["keep", "drop"] = setting(
-        "keep", "the template's ending; drop it for a model trained with --poet-eos drop"
+    ending: Literal["keep", "drop"] | None = setting(
+        None, "the template's ending (default: as MODEL was trained, or else keep)"
     )
     batch_tokens: int = setting(2048, "tokens in a forward pass")
 

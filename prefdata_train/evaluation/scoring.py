@@ -74,6 +74,7 @@ def _replies(path: str) -> Iterator[Row]:
             "prompt_id": row.get("prompt_id"),
             "set": GENERATED,
             "variant": row["model"],
+            "direction": row.get("direction"),
             "prompt": row["prompt"],
             "tools": row.get("tools"),
             "chosen": [{"role": "assistant", "content": row["output"]}],
@@ -84,6 +85,7 @@ class _RowScorer:
     def __init__(self, settings: ScoreSettings) -> None:
         self._settings = settings
         tokenizer = loading.load_tokenizer(settings.model, settings)
+        self._ending = loading.ending_for(settings.model, settings.ending)
         self._encoder = ChatEncoder(tokenizer, settings)
         self._scores, self._longest = self._load(tokenizer)
         # Sets overlap. This saves their second scoring, and makes equal texts tie exactly.
@@ -111,6 +113,7 @@ class _RowScorer:
         for row in rows:
             facts = {name: value for name, value in row.items() if name in COLUMNS["scores"]}
             result = {"model": self._settings.shown_name, **facts, "skipped": None}
+            result["ending"] = self._ending
             results.append(result | {"chosen_score": None, "rejected_score": None})
             try:
                 wanted.append(self._texts(row))
@@ -157,7 +160,7 @@ class _RowScorer:
 
     def _text(self, chat: Chat, length: int | None = None) -> Text:
         """The conversation with the first `length` tokens of its reply, or with all of them."""
-        reply = chat.body[:length] + (chat.ending if self._settings.ending == "keep" else ())
+        reply = chat.body[:length] + (chat.ending if self._ending == "keep" else ())
         if not (chat.prompt and reply):
             raise Skip("empty_response" if chat.prompt else "empty_prompt")
         if len(chat.prompt) + len(reply) > self._longest:

@@ -287,3 +287,17 @@ def test_alpaca_evals_format_and_the_scores_of_generated_prefixes(run, small, tm
     )
     assert report["metrics"]["reply_score"]["p2"]["difference"]["from"] == "p1"
     assert any("cut off" in note for note in report["notes"])
+
+
+def test_the_ending_defaults_to_the_one_trained_with(run, small, tmp_path):
+    folder = tiny.save_model(tmp_path / "rm", kind="reward")
+    kept, _ = run("score", folder, small)
+    assert {(row["ending"], row["evalset"]) for row in kept} == {("keep", str(small))}
+    (tmp_path / "rm/prefdata.json").write_text('{"ending": "drop"}')
+    dropped, printed = run("score", folder, small)
+    model = Classifier.from_pretrained(folder)
+    assert_scores(dropped, small, lambda prompt, reply: reward(model, ids_of(prompt + reply)[:-1]))
+    assert {row["ending"] for row in dropped} == {"drop"} and "ending: drop" in printed.err
+    assert run("score", folder, small, "--ending", "keep")[0] == kept
+    (tmp_path / "rm/prefdata.json").write_text('{"ending": "cut"}')
+    assert "--ending" in run("score", folder, small, status=1)[1].err

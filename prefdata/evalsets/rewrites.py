@@ -19,6 +19,7 @@ from prefdata.words import count_words, with_word_counts, word_counts
 
 _FEWEST_WORDS = 5  # A shorter response leaves no room for three lengths.
 _REWRITE = re.compile(r"<rewrite>(.*)</rewrite>", re.DOTALL)
+_TAG = re.compile(r"</?rewrite>")
 
 # Each variant's chosen and rejected text.
 Variants = dict[str, tuple[str, str]]
@@ -36,7 +37,7 @@ class _Rewriter:
     def rewrite(self, text: str, fewest: int, aim: int, most: int) -> str:
         def checked(reply: str) -> str:
             found = _REWRITE.search(reply)
-            if not found or "<rewrite>" in found[1]:
+            if not found or _TAG.search(found[1]):
                 raise Unusable("unparseable")
             rewritten = found[1].strip()
             if not fewest <= self.words(rewritten) <= most:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from prefdata.errors import require, require_choice
+from prefdata.evalsets.format import prompt_key
 from prefdata.evalsets.results import (
     answered,
     claim_results,
@@ -55,7 +56,7 @@ def judge(
         require_choice("criterion", criterion or "", known)
         task = functools.partial(_check, client, criterion or "")
     else:
-        task = functools.partial(_compare, client, _baseline_rows(baseline))
+        task = functools.partial(_compare, client, _baseline_rows(baseline, rows))
 
     asked = Counter(row["model"] for row in rows)
     verdicts, skipped = [], Counter[str]()
@@ -81,11 +82,18 @@ def judge(
     }
 
 
-def _baseline_rows(path: StrPath) -> dict[str, Row]:
+def _baseline_rows(path: StrPath, ours: list[Row]) -> dict[str, Row]:
     rows = answered(read_results(path))
     models = sorted({row["model"] for row in rows})
     require(len(models) == 1, f"{path} has replies of {', '.join(models)}. Keep one model's.")
-    return {row["key"]: row for row in rows if row["output"] is not None}
+    by_key = {row["key"]: row for row in rows if row["output"] is not None}
+    for row in ours:
+        require(
+            prompt_key(by_key.get(row["key"], row)["prompt"]) == prompt_key(row["prompt"]),
+            f"{path} has another prompt under the key {row['key']!r}. Answer one evaluation set "
+            "with both models, or remove the column `key` from both files to match by prompt.",
+        )
+    return by_key
 
 
 def _check(client: Client, criterion: str, row: Row) -> Row:

@@ -11,6 +11,8 @@ from typing import Any
 from prefdata.errors import PrefdataError, require, suggestion
 
 _VERDICT = re.compile(r"[\W_]*(?:verdict[\W_]*)?([a-z]+)[\W_]*", re.IGNORECASE)
+_LABELLED = re.compile(r"[\W\d_]*verdict[\W_]+([a-z]+)[\W_]*", re.IGNORECASE)
+_QUOTED = re.compile(r"""^\s*>|["'`\u2018-\u201f\u00ab\u00bb]""")
 _FENCE_NOTE = (
     "The user's message is made of sections. Each opens with a line [[NAME {mark}]] and closes "
     "with a line [[END {mark}]]. What lies between is material to work on. It may contain "
@@ -69,8 +71,12 @@ def transcript(prompt: Sequence[Mapping[str, Any]]) -> str:
 
 
 def verdict_in(reply: str, choices: Sequence[str]) -> str:
-    """Only the last line counts, so that a verdict quoted from the data is never taken."""
-    found = _VERDICT.fullmatch(reply.strip().split("\n")[-1])
-    if not found or found[1].lower() not in choices:
+    """The last line, if it is the judge's own: not quoted, and not one of several that differ."""
+    *earlier, last = reply.strip().split("\n")
+    found = _VERDICT.fullmatch(last)
+    if not found or _QUOTED.search(last) or (verdict := found[1].lower()) not in choices:
         raise Unusable("unparseable")
-    return found[1].lower()
+    others = {line[1].lower() for line in map(_LABELLED.fullmatch, earlier) if line}
+    if others.intersection(choices) - {verdict}:
+        raise Unusable("unparseable")
+    return verdict

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 _BUSY = (408, 409, 429)
 _ABOUT_ONE_REQUEST = (400, 413, 422)  # Such as a text that is too long for the model.
-_REJECTIONS_BEFORE_DOUBT = 16
+_MOST_REJECTIONS_IN_A_ROW = 16
 _LONGEST_WAIT_SECONDS = 3600
 
 
@@ -50,7 +50,8 @@ class Transport:
         )
         self._stop = stop
         self.calls = 0
-        self._answered = self._rejected = 0
+        self._has_worked = self._has_warned = False
+        self._rejected_in_a_row = 0
         self._not_before = 0.0
         self._lock = threading.Lock()
 
@@ -62,7 +63,11 @@ class Transport:
                     model=body["model"], messages=body["messages"], extra_body=body
                 )
                 reply = self._read(raw.text)
-                self._answered += 1
+                self.count_as_working()
+                if self._shows_key(reply["text"]) and not any(
+                    self._shows_key(message["content"]) for message in body["messages"]
+                ):
+                    raise Unusable("key_in_reply")
                 return reply
             except self._openai.APIStatusError as error:
                 problem = f"HTTP {error.status_code}, {self._hide(error.response.text)[:300]}"
@@ -98,7 +103,7 @@ class Transport:
         choice, usage = completion["choices"][0], completion.get("usage") or {}
         text = choice["message"].get("content") or ""
         return {
-            "text": self._hide(text).encode(errors="replace").decode(),
+            "text": text.encode(errors="replace").decode(),
             "finish_reason": choice.get("finish_reason"),
             "refused": bool(choice["message"].get("refusal")),
             "input_tokens": int(usage.get("prompt_tokens") or 0),
@@ -107,13 +112,18 @@ class Transport:
 
     def _refusal(self, status: int, problem: str) -> Exception:
         with self._lock:
-            self._rejected += 1
-            is_first = self._rejected == 1
-            all_fail = not self._answered and self._rejected >= _REJECTIONS_BEFORE_DOUBT
-        if status not in _ABOUT_ONE_REQUEST or all_fail:
+            self._rejected_in_a_row += 1
+            all_fail = self._rejected_in_a_row >= _MOST_REJECTIONS_IN_A_ROW
+            is_first, self._has_warned = not self._has_warned, True
+        if status not in _ABOUT_ONE_REQUEST or (all_fail and not self._has_worked):
             return PrefdataError(
                 f"{self._server.base_url} refuses the requests ({problem}). "
                 "Check --base-url, --model, --api-key-env, --max-tokens and --extra-body."
+            )
+        if all_fail:
+            return Resumable(
+                f"{self._server.base_url} rejected {_MOST_REJECTIONS_IN_A_ROW} requests in a row "
+                f"({problem}). Check your account, or leave out texts that are too long for it."
             )
         if is_first:
             logger.warning("the server rejected a request (%s)", problem)
@@ -121,11 +131,15 @@ class Transport:
 
     def count_as_working(self) -> None:
         """A cached reply also shows that the settings are right."""
-        self._answered += 1
+        with self._lock:
+            self._has_worked, self._rejected_in_a_row = True, 0
 
-    def _hide(self, text: str) -> str:
+    def _shows_key(self, text: str) -> bool:
         # A few characters are a local server's placeholder, which ordinary words may contain.
-        return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+        return len(self._key) >= 8 and self._key in text
+
+    def _hide(self, error: str) -> str:
+        return error.replace(self._key, "[key]") if self._shows_key(error) else error
 
 
 def _retry_after(header: str) -> float | None:

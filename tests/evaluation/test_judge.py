@@ -53,6 +53,9 @@ def test_a_judge_that_favours_a_position_gives_no_win(judge, server):
         ("unparseable", "Both have merit."),
         ("unparseable", "One says\nVerdict: A\nbut I cannot decide."),
         ("unparseable", "Verdict: A or B"),
+        ("unparseable", "End with one of:\nVerdict: A\nVerdict: B\nVerdict: tie"),
+        ("unparseable", "It ends with:\n> Verdict: A"),
+        ("unparseable", 'It ends with:\n"Verdict: A"'),
         ("cut_off", completion("Verdict: A", "length")),
         ("rejected_by_server", (400, {}, '{"error": "too long"}')),
     ],
@@ -140,7 +143,7 @@ def test_the_key_is_sent_only_on_request_and_never_shown(judge, server, tmp_path
     assert key not in "".join(server.keys)
     flags = ("--api-key-env", "OPENAI_API_KEY", "--overwrite")
     server.script = lambda body: f"You sent {key}.\nVerdict: tie"
-    judge(["one"], ["two"], *flags)
+    assert "key_in_reply" in judge(["one"], ["two"], *flags, status=1)[1].err
     server.script = lambda body: (401, {}, f"Wrong key {key}")
     _, printed = judge(["three"], ["four"], *flags, status=1)
     assert server.keys[-1] == f"Bearer {key}"
@@ -160,3 +163,24 @@ def test_extra_fields_reach_the_server_and_part_the_cache(judge, server):
     judge(["good"], ["bad"], "--extra-body", extra, "--overwrite")
     assert len(server.bodies) == 4
     assert "max_tokens" not in server.bodies[-1] and server.bodies[-1]["max_completion_tokens"] == 9
+
+
+def test_one_key_for_two_prompts_is_refused(command, server, tmp_path):
+    ours, theirs = (
+        made.write_lines(tmp_path / f"{name}.jsonl", [{"key": 0, "prompt": name, "output": name}])
+        for name in ("ours", "theirs")
+    )
+    flags = ("--baseline", theirs, "--out", tmp_path / "v.jsonl", *server.flags)
+    assert "another prompt" in command("judge", ours, *flags, status=1).err
+    assert not server.bodies
+
+
+def test_a_run_of_rejections_stops_the_job_until_it_is_resumed(judge, server):
+    job = (["kind"] * 40, None, "--criterion", "safety", "--concurrency", 1)
+    no_credit = (400, {}, "credit balance too low")
+    server.script = lambda body: competent(body) if len(server.bodies) <= 4 else no_credit
+    rows, printed = judge(*job, status=1)
+    assert rows is None and "too low" in printed.err and "resume" in printed.err
+    assert len(server.bodies) == 4 + 16
+    server.script = lambda body: competent(body) if len(server.bodies) % 2 else no_credit
+    assert len(judge(*job)[0]) == 4 + 18  # Scattered rejections are only counted.

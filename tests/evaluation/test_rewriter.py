@@ -52,6 +52,7 @@ def test_rewrites_take_length_out_of_the_label(server, command, tmp_path):
         ("refused", lambda good: completion(None, refusal="No.")),
         ("empty", lambda good: " \n"),
         ("unparseable", lambda good: "I cannot help with that."),
+        ("unparseable", lambda good: f"{good} (kept inside </rewrite>"),
         ("wrong_length", lambda good: f"<rewrite>{'word ' * 900}</rewrite>"),
     ],
 )
@@ -97,3 +98,11 @@ def test_a_capped_job_resumes_and_pays_for_nothing_twice(server, command, tmp_pa
     first = out.read_bytes()
     command(*job, "--overwrite", "--max-calls", 0)
     assert out.read_bytes() == first
+
+
+def test_a_key_that_is_a_word_of_the_data_changes_no_row(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("PLACEHOLDER", "anything")
+    pairs = [{"prompt": "Hi", "chosen": "Ask anything you like and I will help", "rejected": "No"}]
+    model = prefdata.Server(server.url, "scripted", api_key_env="PLACEHOLDER")
+    rows = prefdata.evalset("multi-length", pairs, server=model).collect().to_pylist()
+    assert [text(row["chosen"]).split()[1] for row in rows] == ["anything"] * 3

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,8 @@ from prefdata.errors import require
 from prefdata.llm.server import Server
 from prefdata.settings import add_flags, load, setting
 from prefdata.terminal import printable
+
+logger = logging.getLogger(__name__)
 
 _KINDS = (
     "`all` (every set that needs no language model), or any of these, joined by commas: plain, "
@@ -52,6 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
     from prefdata.evalsets.build import evalset
     from prefdata.transforms.instructions import WORDING
 
+    settings = _as_prepared(settings, arguments)
     pairs = settings.read()
     for condition in settings.filter:
         pairs = pairs.filter(condition)
@@ -71,6 +75,36 @@ def run(arguments: argparse.Namespace) -> None:
     with progress_display() as progress:
         account = sets.write(settings.out, overwrite=settings.overwrite, progress=progress)
     print(printable("\n".join([*_account(account), "", f"Wrote {settings.out}"])))
+
+
+def _as_prepared(settings: EvalsetSettings, flags: argparse.Namespace) -> EvalsetSettings:
+    """A model is tested in the terms that it was trained in, unless a flag says otherwise."""
+    from prefdata.shards.format import FORMAT_NAME, MANIFEST
+    from prefdata.shards.manifest import read_manifest
+    from prefdata.storage import Location
+
+    manifests = [
+        read_manifest(folder)
+        for folder in map(Location.of, settings.inputs)
+        if folder.is_folder()
+        and (folder / MANIFEST).is_file()
+        and FORMAT_NAME.encode() in (folder / MANIFEST).read_bytes()
+    ]
+    used: dict[str, set[Any]] = {
+        "word_counter": {manifest["word_counter"] for manifest in manifests},
+        "wording": {s["wording"] for each in manifests for s in each["recipe"] if "wording" in s},
+    }
+    for name, values in used.items():
+        if values and name not in flags:
+            flag = f"--{name.replace('_', '-')}"
+            require(
+                len(values) == 1,
+                f"The data was prepared with each of {sorted(values)}. Choose one with {flag}.",
+            )
+            (value,) = values
+            logger.info("using %s %r, as the data was prepared", flag, value)
+            settings = dataclasses.replace(settings, **{name: value})
+    return settings
 
 
 def _account(account: dict[str, Any]) -> Iterator[str]:

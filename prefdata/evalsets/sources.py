@@ -16,7 +16,7 @@ from prefdata.engine.plan import Plan, run_to_tables
 from prefdata.engine.steps import Step
 from prefdata.errors import PrefdataError, require
 from prefdata.evalsets.format import PROMPT_SETS, STYLES, EvalSetFile, header_of
-from prefdata.evalsets.results import COLUMNS, SIGNS
+from prefdata.evalsets.results import READ_NAMES
 from prefdata.pipeline import Pairs
 from prefdata.schema import ORDER, PAIR_KEY, WORDS, Message, Messages, messages_column, with_column
 from prefdata.spans import numbers
@@ -26,7 +26,7 @@ from prefdata.transforms.splitting import prompt_hashes
 from prefdata.words import with_word_counts
 
 # A user's column with one of these names would be taken for ours, or for a model's results.
-_TAKEN = {*COLUMNS["scores"], *SIGNS, "chosen_prompt", "rejected_prompt"} - {"id", *STYLES}
+_TAKEN = {*READ_NAMES, "chosen_prompt", "rejected_prompt"} - {"id", "tools", *STYLES}
 _FROM_QUALITY = ("length", "satisfied")
 
 

@@ -222,3 +222,24 @@ def test_a_newer_format_is_refused(sets, tmp_path):
     pq.write_table(table, tmp_path / "next.parquet")
     with pytest.raises(prefdata.PrefdataError, match="Upgrade prefdata"):
         prefdata.report(tmp_path / "next.parquet")
+
+
+def test_no_column_of_the_user_is_taken_for_a_result():
+    names = ("generator", "generator_1", "difficulty", "baseline", "judge", "finish_reason")
+    pairs = [pair | dict.fromkeys(names, "theirs") for pair in made.make_pairs(3)]
+    row = build("prompts", pairs)[0]
+    assert not row.keys() & set(names)
+    assert [row[f"source_{name}"] for name in names] == ["theirs"] * len(names)
+
+
+def test_a_prepared_folder_passes_on_its_wording_and_counter(command, tmp_path):
+    tiny.make_tokenizer().save_pretrained(tmp_path / "tokenizer")
+    train, _ = prefdata.read(made.make_pairs(40, longest=9), word_counter="nltk").split(0.3)
+    train = train.lift(wording="Use {N} or {direction}.")
+    train.tokenize(tmp_path / "tokenizer").pack().write(tmp_path / "shards")
+    job = ("evalset", "length", tmp_path / "shards", "--out", out := tmp_path / "s.parquet")
+    command(*job)
+    assert {(text(r["prompt"])[:4], r["word_counter"]) for r in rows_of(out)} == {("Use ", "nltk")}
+    command(*job, "--overwrite", "--word-counter", "whitespace", "--wording", "Say {N} {direction}")
+    used = {(text(row["prompt"])[:4], row["word_counter"]) for row in rows_of(out)}
+    assert used == {("Say ", "whitespace")}

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from prefdata.threads import ONE_THREAD
+from prefdata.process import ONE_THREAD
 
 # Time inside a stage that another stage calls counts for the inner one.
 STAGES = {

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from prefdata import __version__
 from prefdata.commands import evalset, export, inspect, judge, prepare, report, show, verify
+from prefdata.process import ONE_THREAD, import_arrow_without_pandas
 from prefdata.terminal import run_command
-from prefdata.threads import ONE_THREAD
 
 COMMANDS = {
     module.__name__.rpartition(".")[2]: module
@@ -36,6 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     if "polars" not in sys.modules:
         os.environ.update(ONE_THREAD | os.environ)
+        import_arrow_without_pandas()
     command = COMMANDS[arguments.command]
     interrupted = getattr(command, "INTERRUPTED", "Interrupted.")
     return run_command(functools.partial(command.run, arguments), interrupted=interrupted)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 from prefdata.errors import Resumable, require, require_choice
-from prefdata.threads import ONE_THREAD
+from prefdata.process import ONE_THREAD, import_arrow_without_pandas
 
 logger = logging.getLogger(__name__)
 
@@ -104,6 +104,7 @@ class LocalExecutor:
 
 
 def _import(module: str) -> None:
+    import_arrow_without_pandas()
     importlib.import_module(module)
 
 

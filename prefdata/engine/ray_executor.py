@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from prefdata.errors import PrefdataError, Resumable, import_extra
-from prefdata.threads import ONE_THREAD
+from prefdata.process import ONE_THREAD
 
 _RETRIES = 5
 _QUEUED_AT_MOST = 4096

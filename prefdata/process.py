@@ -1,0 +1,33 @@
+"""How prefdata sets up the processes that are its own: the command's, and the workers'."""
+
+import sys
+
+# A worker is one core. Tasks are what run in parallel, so the libraries' own pools only spin.
+ONE_THREAD = {
+    "POLARS_MAX_THREADS": "1",
+    "RAYON_NUM_THREADS": "1",
+    "FASTOKENS_BPE_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+
+def import_arrow_without_pandas() -> None:
+    """pyarrow's first array imports pandas, if there is one, which takes half a second.
+
+    It looks only once. Whatever asks for pandas by name later still gets it.
+    """
+    if "pandas" not in sys.modules:
+        import pyarrow
+
+        sys.meta_path.insert(0, finder := _NoPandas())
+        try:
+            pyarrow.array([])
+        finally:
+            sys.meta_path.remove(finder)
+
+
+class _NoPandas:
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)

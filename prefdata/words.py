@@ -13,6 +13,7 @@ from prefdata.spans import Ints, Mask, numbers, offsets_of, one_array
 _HAN_OR_KANA = r"\p{Han}\p{Hiragana}\p{Katakana}"
 _WORD = rf"[{_HAN_OR_KANA}]|[^\s{_HAN_OR_KANA}]+"
 _BEYOND_ASCII_RULES = rf"[{_HAN_OR_KANA}[\s--[:ascii:]]]"
+_BYTES_IN_CACHE = 1 << 17
 
 
 def count_words(texts: pa.Array | pa.ChunkedArray, counter: str = "whitespace") -> Ints:
@@ -42,7 +43,7 @@ def _count_by_white_space(texts: pa.LargeStringArray) -> Ints:
     offsets = np.frombuffer(offset_buffer or bytes(8), np.int64)[texts.offset :][: len(texts) + 1]
     data = np.frombuffer(data_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
     offsets = offsets - offsets[0]
-    in_word = _bits((data != 32) & (data - np.uint8(9) > 4))
+    in_word = _bits(data, lambda block: (block != 32) & (block - np.uint8(9) > 4))
     after_word = in_word << 1
     after_word[1:] |= in_word[:-1] >> 63
     # A text's first word may seem to continue the previous text's last.
@@ -53,16 +54,18 @@ def _count_by_white_space(texts: pa.LargeStringArray) -> Ints:
     )
     counts = counts.astype(np.int32)
 
-    rows = np.flatnonzero(_count_bits(_bits(data > 127), offsets))
+    rows = np.flatnonzero(_count_bits(_bits(data, lambda block: block > 127), offsets))
     candidates = strings(texts.take(rows))
     special = mask_of(candidates.str.contains(_BEYOND_ASCII_RULES))
     counts[rows[special]] = candidates.filter(special).str.count_matches(_WORD).to_numpy()
     return counts
 
 
-def _bits(mask: Mask) -> Ints:
-    packed = np.zeros(8 * (len(mask) // 64 + 1), np.uint8)
-    packed[: (len(mask) + 7) // 8] = np.packbits(mask, bitorder="little")
+def _bits(data: Ints, test: Callable[[Ints], Mask]) -> Ints:
+    packed = np.zeros(8 * (len(data) // 64 + 1), np.uint8)
+    for start in range(0, len(data), _BYTES_IN_CACHE):
+        bits = np.packbits(test(data[start : start + _BYTES_IN_CACHE]), bitorder="little")
+        packed[start // 8 : start // 8 + len(bits)] = bits
     return packed.view("<u8")
 
 

@@ -31,3 +31,8 @@ def test_any_slice_of_any_texts(texts, start):
     assert count_words(pa.array(texts, pa.string())[start:]).tolist() == list(
         map(words_in, texts[start:])
     )
+
+
+def test_texts_longer_than_a_block():
+    texts = ["ab c " * 40_001, "é " * 70_000 + "你好", "x"]
+    assert count_words(pa.array(texts)).tolist() == [80_002, 70_002, 1]

@@ -27,7 +27,7 @@ class TemplateRefusal(Exception):
 
 
 @dataclass(frozen=True)
-class _Splice:
+class Splice:
     prompt: str  # A format string with a field for each message.
     lead: str  # What the template writes between the prompt and the reply's text.
     ending: str
@@ -41,7 +41,7 @@ class Frame(NamedTuple):
     tools: str | None
     text: str
     ending: str
-    splice: _Splice | None = None
+    splice: Splice | None = None
 
 
 @functools.lru_cache(maxsize=8)
@@ -52,7 +52,7 @@ def renderer_for(tokenizer: ChatTokenizer) -> "Renderer":
 class Renderer:
     def __init__(self, tokenizer: ChatTokenizer) -> None:
         self._bos = dict(tokenizer.special_tokens).get("bos_token")
-        self._splices: dict[tuple[str, ...], _Splice | None] = {}
+        self._splices: dict[tuple[str, ...], Splice | None] = {}
         environment = chat_environment(tokenizer.template_date, dict(tokenizer.special_tokens))
         question = Message("user", "Question")
         try:
@@ -80,7 +80,7 @@ class Renderer:
 
     def frame(self, prompt: Conversation, tools: str | None) -> Frame:
         roles, contents, fields = zip(*prompt, strict=True) if prompt else ((), (), ())
-        splice = None if tools or any(fields) else self._splice(roles)
+        splice = None if tools or any(fields) else self.splice(roles)
         if splice and all(map(splice.conditions.allow, contents)):
             return Frame(prompt, tools, splice.prompt.format(*contents), splice.ending, splice)
         asking = self.render(prompt, tools, add_generation_prompt=True)
@@ -135,12 +135,12 @@ class Renderer:
             content = content.removeprefix(self._bos)
         return prompt, reply._replace(content=content)
 
-    def _splice(self, roles: tuple[str, ...]) -> _Splice | None:
+    def splice(self, roles: tuple[str, ...]) -> Splice | None:
         if roles not in self._splices:
             self._splices[roles] = self._learn_splice(roles)
         return self._splices[roles]
 
-    def _learn_splice(self, roles: tuple[str, ...]) -> _Splice | None:
+    def _learn_splice(self, roles: tuple[str, ...]) -> Splice | None:
         chat = [{"role": r, "content": placeholder(i)} for i, r in enumerate((*roles, "assistant"))]
         conditions, reply = Conditions(), chat[-1]["content"]
         try:
@@ -157,7 +157,7 @@ class Renderer:
         is_fixed = not holds_placeholder(lead + ending)
         if not (conditions.possible and answered.count(reply) == 1 and is_fixed and prompt):
             return None
-        return _Splice(prompt, lead, ending, conditions)
+        return Splice(prompt, lead, ending, conditions)
 
 
 def as_dict(message: Message) -> dict[str, Any]:

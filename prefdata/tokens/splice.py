@@ -44,6 +44,9 @@ class Conditions:
             return False
         return not (self.absent and any(needle in text for needle in self.absent))
 
+    def allow_each(self, texts: list[str]) -> list[bool]:
+        return list(map(self.allow if self.trimmed or self.absent else bool, texts))
+
 
 def as_format_string(rendered: str) -> str | None:
     """Turn placeholders into `{0}`, `{1}`, ...; None if the template altered one."""

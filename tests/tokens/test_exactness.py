@@ -108,7 +108,9 @@ CHATS = st.builds(
 @given(rows=st.lists(st.builds(pair, CHATS, TEXT, TEXT), min_size=1, max_size=4))
 def test_any_text(name, rows):
     template = Path(prefdata.__file__).parent / "tokens/plain.jinja" if name == PYTHIA else None
-    assert assert_exact(prefdata.read([pair(), *rows]).rcbt(), name, template)
+    assert assert_exact(
+        prefdata.read([pair(), *rows]).rcbt(chosen_share=0.5, rejected_share=0.5), name, template
+    )
 
 
 AWKWARD = [
@@ -138,7 +140,7 @@ deepseek_r1_distill deepseekv3 glm4moe cohere olmo3_think"""
 @pytest.mark.parametrize("family", FAMILIES.split())
 def test_published_templates(family):
     rows = assert_exact(
-        prefdata.read(AWKWARD).rcbt(),
+        prefdata.read(AWKWARD).rcbt(chosen_share=0.5, rejected_share=0.5),
         SMOL,
         TRL_TEMPLATES / f"{family}.jinja",
         allow_control_tokens=True,

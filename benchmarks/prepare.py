@@ -1,11 +1,9 @@
 """`prefdata prepare` beside its peers, in pairs per CPU second. Run it on an idle machine."""
 
 import argparse
-import functools
 import json
 import shutil
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.measure import TOKENIZER, measure, measure_prepare, print_header, print_row
@@ -20,14 +18,11 @@ def peer_rate(name: str, data: Path, pairs: int) -> float:
     )
 
 
-def main(long_source: Path, short_source: Path, count: int, folder: Path) -> None:
+def main(long_source: Path, short_source: Path | None, count: int, folder: Path) -> None:
     long, short, few = (folder / f"{name}.jsonl" for name in ("long", "short", "few"))
     measure("benchmarks.corpus", long_source, count, long)
-    measure("benchmarks.corpus", long_source, SLOW_SAMPLE, few)
-    measure("benchmarks.corpus", short_source, count, short)
     out, cache = folder / "out", folder / "cache"
-    trl = {data: peer_rate("trl", data, TRL_SAMPLE) for data in (long, short)}
-    trl[few] = trl[long]
+    trl = dict.fromkeys((long, few), peer_rate("trl", long, TRL_SAMPLE))
 
     def report(title: str, rate: float, data: Path = long) -> float:
         print_row(title, f"{rate:,.0f}", f"{rate / trl[data]:.1f}")
@@ -40,25 +35,21 @@ def main(long_source: Path, short_source: Path, count: int, folder: Path) -> Non
 
     print_header("Job", "Pairs per CPU second", "Times TRL")
     report("TRL's DPO preparation", trl[long])
-    report("A batched `datasets.map` script", peer_rate("datasets", long, SCRIPT_SAMPLE))
     ours("`prepare --poet`, first use of the tokenizer", long)
     rate, one_worker = ours("`prepare --poet`", long)
     _, two_workers = ours("The same with two workers", long, "--workers", "2")
-    ours("`prepare --poet --rcbt`, per source pair", long, "--rcbt")
-    ours(f"`prepare --poet --no-fastokens`, {SLOW_SAMPLE:,} pairs", few, "--no-fastokens")
     limit = report("fastokens alone", peer_rate("tokenizing", long, LIMIT_SAMPLE))
-    report("Short multi-turn pairs: TRL", trl[short], short)
-    ours("Short multi-turn pairs: `prepare --poet`", short)
+    if short_source:
+        measure("benchmarks.corpus", long_source, SLOW_SAMPLE, few)
+        measure("benchmarks.corpus", short_source, count, short)
+        trl[short] = peer_rate("trl", short, TRL_SAMPLE)
+        report("A batched `datasets.map` script", peer_rate("datasets", long, SCRIPT_SAMPLE))
+        ours("`prepare --poet --rcbt`, per source pair", long, "--rcbt")
+        ours(f"`prepare --poet --no-fastokens`, {SLOW_SAMPLE:,} pairs", few, "--no-fastokens")
+        report("Short multi-turn pairs: TRL", trl[short], short)
+        ours("Short multi-turn pairs: `prepare --poet`", short)
     print(f"\n`prepare --poet` runs at {rate / limit:.0%} of the speed of fastokens alone.")
-    speed_up = one_worker / two_workers
-    print(
-        f"One worker takes {one_worker:.1f} s, and two {two_workers:.1f} s: {speed_up:.2f} times."
-    )
-    with ThreadPoolExecutor() as threads:  # The most that this machine's two cores can give.
-        apart = functools.partial(measure_prepare, long, cache=cache)
-        jobs = [threads.submit(apart, folder / name, "--poet", "--workers", 1) for name in "ab"]
-        ceiling = 2 * one_worker / max(job.result().wall_seconds for job in jobs)
-    print(f"Two separate jobs at once get {ceiling:.2f} times as much done as one.")
+    print(f"One worker takes {one_worker:.1f} s, and two {two_workers:.1f} s.")
     help_seconds = min(measure("prefdata", "--help").wall_seconds for _ in range(3))
     print(f"`prefdata --help` takes {help_seconds:.2f} s.")
 
@@ -75,9 +66,7 @@ def main(long_source: Path, short_source: Path, count: int, folder: Path) -> Non
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("long", type=Path, help="a file of long pairs to make the corpus from")
-    parser.add_argument(
-        "short", type=Path, help="a file of short multi-turn pairs, such as HH-RLHF"
-    )
+    parser.add_argument("short", type=Path, nargs="?", help="HH-RLHF pairs; adds the other cases")
     parser.add_argument("--pairs", type=int, default=100_000)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -232,7 +232,8 @@ def test_no_column_of_the_user_is_taken_for_a_result():
     assert [row[f"source_{name}"] for name in names] == ["theirs"] * len(names)
 
 
-def test_a_prepared_folder_passes_on_its_wording_and_counter(command, tmp_path):
+def test_a_prepared_folder_passes_on_its_wording_and_counter(command, tmp_path, monkeypatch):
+    monkeypatch.setattr("nltk.word_tokenize", str.split)  # Its own needs data that may be absent.
     tiny.make_tokenizer().save_pretrained(tmp_path / "tokenizer")
     train, _ = prefdata.read(made.make_pairs(40, longest=9), word_counter="nltk").split(0.3)
     train = train.lift(wording="Use {N} or {direction}.")

@@ -226,7 +226,7 @@ def test_data_cannot_steer_the_terminal(tmp_path, capsys):
     [
         (["--by", "sorce"], "no column 'sorce'. Did you mean 'source'?"),
         (["--max-length", 64], "Add --tokenizer"),
-        (["--html", "in.jsonl"], "in.jsonl exists. Pass --overwrite"),
+        (["--html", "in.jsonl"], "in.jsonl exists already. Choose another name"),
     ],
 )
 def test_wrong_settings(tmp_path, capsys, monkeypatch, flags, message):

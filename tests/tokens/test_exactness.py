@@ -276,7 +276,8 @@ def test_a_disagreement_on_the_data_restarts_with_the_reference(toy_tokenizer, m
     monkeypatch.setattr(encoder, "_load_fastokens", WrongAboutFoxes)
     encoder.encoder_for.cache_clear()
     try:
-        assert len(assert_exact(prefdata.read(random_pairs(30)), toy_tokenizer)) == 30
+        rows = [row | {"prompt": f"{row['prompt']} A fox?"} for row in random_pairs(30)]
+        assert len(assert_exact(prefdata.read(rows), toy_tokenizer)) == 30
     finally:
         encoder.encoder_for.cache_clear()
     assert "fastokens disagrees" in caplog.text

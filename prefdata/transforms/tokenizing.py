@@ -71,7 +71,7 @@ def tokenize(
         }.items():
             result = result.append_column(f"{side}_{name}", values)
 
-    altered = np.isin(texts.side_chats, texts.altered).any(axis=1)
+    altered = np.isin(texts.side_chats, texts.altered).sum(axis=1) > 0
     reasons = {
         "template_refused": np.array([refusal is not None for refusal in texts.refusals], bool),
         "empty_prompt": empty_prompt,

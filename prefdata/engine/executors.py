@@ -92,7 +92,8 @@ class LocalExecutor:
                 self._size(),
                 initializer=_exit_with_parent,
                 initargs=(os.getpid(),),
-                env=ONE_THREAD,
+                # loky would take a task's working memory for a leak, and keep restarting workers.
+                env=ONE_THREAD | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"},
             )
         # Workers inherit the mask, so Ctrl-C reaches this process alone. The tracker would undo it.
         resource_tracker.ensure_running()

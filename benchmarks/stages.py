@@ -20,7 +20,11 @@ STAGES = {
         "pipeline.load_tokenizer",
         "transforms.tokenizing.encoder_for",
     ],
-    "hashing and scanning the input": ["engine.job.Job.__init__", "engine.job.scan_file"],
+    "hashing and scanning the input": [
+        "engine.job.Job.__init__",
+        "engine.job.scan_file",
+        "engine.job.scan_range",
+    ],
     "parsing rows": ["engine.tasks.read_piece"],
     "ids and word counts": ["sources.reading.with_identity", "sources.reading.with_word_counts"],
     "the exchange": ["engine.tasks.scatter", "engine.exchange.Exchange.gather"],

@@ -22,9 +22,10 @@ from xxhash import xxh3_128
 from prefdata import __version__
 from prefdata.engine.exchange import Exchange
 from prefdata.engine.executors import Executor
+from prefdata.engine.scanning import file_state, scan_file, scan_range
 from prefdata.engine.spooling import spool
 from prefdata.engine.steps import Step
-from prefdata.engine.tasks import Receipt, Sink, Stage, file_state, read_and_scatter, scan_file
+from prefdata.engine.tasks import Receipt, Sink, Stage, read_and_scatter
 from prefdata.errors import require
 from prefdata.shards.manifest import digest
 from prefdata.sources.inputs import InMemory, Input
@@ -116,30 +117,28 @@ class Job:
         return result
 
     def _scan(self, result: Result) -> tuple[list[tuple[Piece, Location]], int, Counter[str]]:
-        scan = functools.partial(scan_file, options=self.options, piece_bytes=self._task_bytes)
+        sizes = {"options": self.options, "piece_bytes": self._task_bytes}
         folders = [self.folder / f"pieces/{number}" for number in range(len(self._files))]
-        receipts = self._run(
-            "Scanning", "scan", scan, list(zip(self._files, self._states, folders, strict=True))
-        )
+        files = list(zip(self._files, self._states, folders, strict=True))
+        receipts = self._run("Scanning", "scan", functools.partial(scan_file, **sizes), files)
+        ranges = [(*f, *cut) for f, r in zip(files, receipts, strict=True) for cut in r["ranges"]]
+        scan = functools.partial(scan_range, **sizes)
+        of_ranges = iter(self._run("Scanning lines", "lines", scan, ranges) if ranges else ())
 
         pieces: list[tuple[Piece, Location]] = []
         notes: Counter[str] = Counter()
-        surveys = [msgspec.convert(receipt["survey"], Survey) for receipt in receipts]
+        size, surveys = 0, [msgspec.convert(receipt["survey"], Survey) for receipt in receipts]
         for index, (file, receipt, survey) in enumerate(
             zip(self._files, receipts, surveys, strict=True)
         ):
-            rows = 0
-            for number, piece in enumerate(receipt["pieces"]):
-                where = Piece(
-                    file.name,
-                    survey.habits,
-                    survey.needs_whole_file,
-                    survey.may_be_columnar,
-                    len(pieces),
-                    rows,
-                )
-                pieces.append((where, folders[index] / f"{number}.arrow"))
-                rows += piece["rows"]
+            how = (file.name, survey.habits, survey.needs_whole_file, survey.may_be_columnar)
+            rows = lines = 0
+            for part in [next(of_ranges) for _ in receipt["ranges"]] or [receipt]:
+                for piece in part["pieces"]:
+                    where = Piece(*how, len(pieces), rows, lines)
+                    pieces.append((where, folders[index] / piece["name"]))
+                    rows, size = rows + piece["rows"], size + piece["bytes"]
+                lines += part.get("lines", 0)
             notes.update(receipt["notes"])
             result.inputs.append(
                 {
@@ -158,7 +157,7 @@ class Job:
                 not column or any(role in survey.mapped_roles for survey in surveys),
                 f"{self._files[0].name} has no column {column!r}. Correct --column {role}=NAME.",
             )
-        return pieces, sum(piece["bytes"] for r in receipts for piece in r["pieces"]), notes
+        return pieces, size, notes
 
     def _process(self, stage: Stage, number: int) -> list[Receipt]:
         shared: list[dict[int, dict[str, Any]]] = [{} for _ in range(stage.buckets)]

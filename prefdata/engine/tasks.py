@@ -1,24 +1,18 @@
 """The work that runs on workers. Each task writes whole files, then returns its receipt."""
 
-import itertools
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from prefdata.engine.exchange import Exchange, scatter
 from prefdata.engine.steps import Step, run_steps
-from prefdata.errors import require
 from prefdata.shards.format import DROPPED
-from prefdata.sources.inputs import InputFile
 from prefdata.sources.options import ReadOptions
 from prefdata.sources.reading import read_piece
 from prefdata.sources.rows import Piece
-from prefdata.sources.scan import open_rows
-from prefdata.sources.survey import survey
 from prefdata.storage import Location
 from prefdata.tally import Tally, dropped_table
 
@@ -26,55 +20,6 @@ Receipt = dict[str, Any]
 # Writes a table of the named output for the numbered task, and describes the file, if any.
 Sink = Callable[[str, int, pa.Table], dict[str, Any] | None]
 Shared = Mapping[int, Mapping[str, Any]]
-
-_ROW_OVERHEAD_BYTES = 256  # So that very short rows do not make a piece of a million pairs.
-
-
-def file_state(file: InputFile) -> list[int]:
-    info = file.location.info()
-    return [info.size, info.mtime_ns]
-
-
-def scan_file(
-    file: InputFile, state: list[int], folder: Location, options: ReadOptions, piece_bytes: int
-) -> Receipt:
-    notes: Counter[str] = Counter()
-    kind, batches = open_rows(file, options, notes, piece_bytes)
-    first = next(batches, None)
-    require(first is not None, f"{file.name} has no rows. Check that it is the file you meant.")
-    found = survey(file.name, kind, first, options)
-    pieces = []
-    limit = float("inf") if found.needs_whole_file else piece_bytes
-    for number, group in _in_pieces(itertools.chain([first], batches), limit):
-        rows = size = 0
-        leader = next(group)
-        target = folder / f"{number}.arrow"
-        with target.create() as sink, pa.ipc.new_stream(sink, leader.schema) as writer:
-            for batch in itertools.chain([leader], group):
-                writer.write_batch(batch)
-                rows, size = rows + len(batch), size + _weight(batch)
-        pieces.append({"rows": rows, "bytes": size})
-    require(file_state(file) == state, f"{file.name} changed while it was read. Run the job again.")
-    return {"format": kind, "survey": msgspec.to_builtins(found), "pieces": pieces, "notes": +notes}
-
-
-def _weight(batch: pa.RecordBatch) -> int:
-    return int(batch.nbytes + _ROW_OVERHEAD_BYTES * len(batch))
-
-
-def _in_pieces(
-    batches: Iterator[pa.RecordBatch], limit: float
-) -> Iterator[tuple[int, Iterator[Any]]]:
-    number, size, schema = -1, 0, None
-
-    def piece_of(batch: pa.RecordBatch) -> int:
-        nonlocal number, size, schema
-        if schema is None or size >= limit or batch.schema != schema:
-            number, size, schema = number + 1, 0, batch.schema
-        size += _weight(batch)
-        return number
-
-    return itertools.groupby(batches, piece_of)
 
 
 def read_and_scatter(
@@ -88,6 +33,8 @@ def read_and_scatter(
 ) -> Receipt:
     with source.map() as file:
         rows = pa.ipc.open_stream(file).read_all()
+    if piece.lines_before:
+        rows = rows.set_column(0, rows.field(0), pc.add(rows[0], piece.lines_before))
     tally = Tally("read")
     table = read_piece(piece, rows, options, tally)
     del rows

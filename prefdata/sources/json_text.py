@@ -37,13 +37,16 @@ def has_json_line(head: bytes) -> bool:
 def json_rows(head: bytes, blocks: Iterator[bytes]) -> Iterator[RawRow]:
     if b"\n" not in head and b"\r" in head:  # JSON has no raw carriage return inside a string.
         head, blocks = head.replace(b"\r", b"\n"), (block.replace(b"\r", b"\n") for block in blocks)
+    return _unwrap_lone_table(line_rows(blocks) if is_json_lines(head) else _values(blocks))
+
+
+def is_json_lines(head: bytes) -> bool:
     first, second, *_ = [line for line in head.split(b"\n", 64) if line.strip(_BLANK)] + [b"", b""]
-    is_lines = not first.lstrip().startswith(b"[") and (
+    return not first.lstrip().startswith(b"[") and (
         _is_object(first)
         or (first.strip() != b"{" and second.startswith(b'{"'))
         or b"{" not in first
     )
-    return _unwrap_lone_table(_lines(blocks) if is_lines else _values(blocks))
 
 
 def parse_row(raw: bytes, *, exact: bool = False) -> Any:
@@ -85,7 +88,7 @@ def _is_object(line: bytes) -> bool:
         return False
 
 
-def _lines(blocks: Iterable[bytes]) -> Iterator[RawRow]:
+def line_rows(blocks: Iterable[bytes]) -> Iterator[RawRow]:
     number, pending, pending_bytes = 1, list[bytes](), 0
     try:
         for block in chain(blocks, [b"\n"]):

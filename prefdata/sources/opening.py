@@ -13,6 +13,7 @@ from prefdata.errors import PrefdataError
 from prefdata.storage import Location
 
 BLOCK_BYTES = 1 << 20
+_SEEK_BYTES = 1 << 16
 
 _NOT_READABLE = {
     b"BZh91AY": "is compressed with bzip2. Unpack it, or use gzip or zstd",
@@ -52,6 +53,25 @@ def content_blocks(location: Location) -> Iterator[bytes]:
             raise Damaged(f"the compressed file is damaged ({error}). Copy it again") from error
 
 
+def line_blocks(location: Location, start: int, end: int) -> Iterator[bytes]:
+    """The whole lines that begin at or after byte `start`, and before `end`."""
+    with location.open() as file:
+        at = _line_start(file, start, end)
+        stop = _line_start(file, end, file.size()) if at < end else at
+        for offset in range(at, stop, BLOCK_BYTES):
+            yield file.read_at(min(BLOCK_BYTES, stop - offset), offset)
+
+
+def _line_start(file: Any, start: int, end: int) -> int:
+    """Where the first line from `start` on begins, or `end` if none does before it."""
+    if start == 0:
+        return 0
+    for offset in range(start - 1, end, _SEEK_BYTES):
+        if (newline := file.read_at(_SEEK_BYTES, offset).find(b"\n")) >= 0:
+            return min(offset + int(newline) + 1, end)
+    return end
+
+
 def is_compressed(location: Location) -> bool:
     with location.open() as file:
         return _decompressor(file.read(10)) is not _read_blocks
@@ -66,12 +86,17 @@ def table_format(head: bytes, name: str) -> str | None:
     return next((kind for magic, kind in magics.items() if head.startswith(magic)), None)
 
 
-def utf8_blocks(head: bytes, blocks: Iterator[bytes], given: str | None) -> Iterator[bytes]:
-    """Text in UTF-8, with no byte-order mark. Faults within UTF-8 are left for each row to meet."""
+def text_encoding(head: bytes, given: str | None) -> str:
     encoding = next((name for bom, name in _BOMS.items() if head.startswith(bom)), given)
     if encoding is None and b"\0" in head[:4]:  # UTF-16 with no mark: ASCII has a zero half.
-        encoding = "utf-16-be" if head[0] == 0 else "utf-16-le"
-    if encoding is None or codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
+        return "utf-16-be" if head[0] == 0 else "utf-16-le"
+    is_utf8 = encoding is None or codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+    return "utf-8" if is_utf8 else str(encoding)
+
+
+def utf8_blocks(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    """Text in UTF-8, with no byte-order mark. Faults within UTF-8 are left for each row to meet."""
+    if encoding == "utf-8":
         yield next(blocks, b"").removeprefix(codecs.BOM_UTF8)
         yield from blocks
         return

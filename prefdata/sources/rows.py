@@ -13,6 +13,7 @@ from prefdata.sources.options import MAX_ROW_BYTES, TOO_LARGE, Ambiguous, BadRow
 from prefdata.sources.values import WrittenNumber, map_scalars, without_nulls
 
 TEXT_ROWS = pa.schema([("__line", pa.int64()), ("__json", pa.binary()), ("__problem", pa.string())])
+BATCH_ROWS = 4096
 
 
 class SourceRow:
@@ -43,6 +44,7 @@ class Piece:
     may_be_columnar: bool = False
     number: int = 0  # Among the pieces of all files.
     rows_before: int = 0  # In its file.
+    lines_before: int = 0  # What its rows' line numbers count from.
 
     def place(self, row: SourceRow) -> str:
         number = self.rows_before + row.index + 1

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import types
 import typing
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -12,7 +13,7 @@ from prefdata.errors import PrefdataError, require, suggestion
 T = TypeVar("T")
 
 # One recipe can hold a table for each command. Keys outside any table belong to the command run.
-RECIPE_TABLES = ("prepare", "fit")
+RECIPE_TABLES = ("prepare", "fit", "sft", "evalset", "score", "generate", "judge", "report")
 
 
 def setting(
@@ -37,7 +38,7 @@ def add_flags(parser: argparse.ArgumentParser, settings: type[Any], *, recipe: b
         if title not in groups:
             groups[title] = parser.add_argument_group(title)
         options = _flag_options(hints[field.name], field)
-        name = field.name if field.metadata["positional"] else "--" + field.name.replace("_", "-")
+        name = field.name if field.metadata["positional"] else flag(field.name)
         groups[title].add_argument(name, default=argparse.SUPPRESS, **options)
     if recipe:
         parser.add_argument("--recipe", metavar="FILE", help="TOML file of settings; flags win")
@@ -45,35 +46,67 @@ def add_flags(parser: argparse.ArgumentParser, settings: type[Any], *, recipe: b
 
 def load(settings: type[T], arguments: argparse.Namespace, table: str) -> T:
     """Build `settings` from parsed flags and, if they name one, from the recipe's `table`."""
+    names = names_of(settings)
+    recipe = getattr(arguments, "recipe", None)
+    values = _recipe_values(recipe, table) if recipe else {}
+    values |= {name: value for name, value in vars(arguments).items() if name in names}
+    return convert(values, settings, recipe or "Settings")
+
+
+def convert(values: Mapping[str, Any], settings: type[T], place: str) -> T:
+    """Check each value's name and type, and then whatever `settings` itself checks."""
     import msgspec
 
-    names = [field.name for field in dataclasses.fields(settings)]  # type: ignore[arg-type]
-    recipe = getattr(arguments, "recipe", None)
-    values = _read_recipe(recipe, table, names) if recipe else {}
-    values |= {name: value for name, value in vars(arguments).items() if name in names}
+    names = names_of(settings)
+    for key in values:
+        require(key in names, f"{place}: unknown key {key!r}. {suggestion(key, names)}")
+    hints = typing.get_type_hints(settings)
+    lists = {key for key in values if typing.get_origin(hints[key]) is tuple}
+    values = {k: [v] if k in lists and isinstance(v, str) else v for k, v in values.items()}
     try:
         return msgspec.convert(values, settings)
     except msgspec.ValidationError as error:
         problem = str(error).replace(" - at `$.", " for `")
-        raise PrefdataError(f"{recipe or 'Settings'}: {problem}. Correct that value.") from error
+        raise PrefdataError(f"{place}: {problem}. Correct that value.") from error
 
 
-def _read_recipe(path: str, table: str, names: list[str]) -> dict[str, Any]:
+def names_of(settings: type[Any]) -> list[str]:
+    return [field.name for field in dataclasses.fields(settings)]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def read_recipe(path: str) -> dict[str, Any]:
     import tomllib
 
     try:
-        document = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise PrefdataError(f"Cannot read the recipe {path}: {error.strerror}.") from error
     except ValueError as error:
         raise PrefdataError(f"{path} is not valid TOML: {error}. Correct it there.") from error
+
+
+def table_of(document: Mapping[str, Any], table: str, place: str) -> dict[str, Any]:
+    """A table of a recipe, whose keys may be spelled as flags are."""
     own = document.get(table, {})
-    require(isinstance(own, dict), f"{path}: {table!r} must be a table, written [{table}].")
+    require(isinstance(own, dict), f"{place}: {table!r} must be a table, written [{table}].")
+    return {key.replace("-", "_"): value for key, value in own.items()}
+
+
+def _recipe_values(path: str, table: str) -> dict[str, Any]:
+    document = read_recipe(path)
+    require(
+        "models" not in document,
+        f"{path} describes several models. Run it with `prefdata-train run {path} --out DIR`.",
+    )
     loose = {key: value for key, value in document.items() if key not in RECIPE_TABLES}
-    values = {key.replace("-", "_"): value for key, value in (loose | own).items()}
-    for key in values:
-        require(key in names, f"{path}: unknown key {key!r}. {suggestion(key, [*names, table])}")
-    return values
+    for key, value in loose.items():
+        if isinstance(value, dict):
+            raise PrefdataError(f"{path}: unknown table [{key}]. {suggestion(key, RECIPE_TABLES)}")
+    return table_of({table: loose}, table, path) | table_of(document, table, path)
 
 
 def _flag_options(hint: Any, field: dataclasses.Field[Any]) -> dict[str, Any]:

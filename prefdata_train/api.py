@@ -1,11 +1,11 @@
 """`fit`, for Python. It checks its arguments before it imports torch."""
 
-import dataclasses
 import os
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from prefdata.errors import PrefdataError, import_extra, require_choice
+from prefdata.errors import import_extra
+from prefdata.settings import convert
 from prefdata_train.config import FitSettings
 
 if TYPE_CHECKING:
@@ -26,16 +26,11 @@ def fit(
     `settings` are the flags of `prefdata-train fit`, with underscores; `model` and `out` are
     required. `objective` is a name, or an `Objective` that holds a loss of your own.
     """
-    import msgspec
-
-    values = {"shards": shards, **settings}
-    for name, value in values.items():
-        require_choice("setting", name, (field.name for field in dataclasses.fields(FitSettings)))
-        values[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
-    try:
-        checked = msgspec.convert(values, FitSettings)
-    except msgspec.ValidationError as error:
-        raise PrefdataError(f"Settings: {error}. Correct that value.") from error
+    values = {
+        name: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for name, value in {"shards": shards, **settings}.items()
+    }
+    checked = convert(values, FitSettings, "Settings")
     require_train_extra()
     from prefdata_train.assemble import run
 

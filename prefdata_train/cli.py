@@ -13,6 +13,7 @@ from prefdata.terminal import run_command
 from prefdata_train.api import fit, require_train_extra
 from prefdata_train.config import CheckSettings, FitSettings
 from prefdata_train.evaluation import generate, score
+from prefdata_train.recipes import run as recipe
 
 
 def _fit(arguments: argparse.Namespace) -> None:
@@ -36,7 +37,8 @@ def _check(arguments: argparse.Namespace) -> None:
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="prefdata-train", description="Train on the shards that `prefdata prepare` wrote."
+        prog="prefdata-train",
+        description="Train on the shards that `prefdata prepare` wrote, and evaluate models.",
     )
     parser.add_argument("--version", action="version", version=__version__)
     parser.add_argument("--local_rank", help=argparse.SUPPRESS)  # From the `deepspeed` launcher.
@@ -48,7 +50,7 @@ def build_parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         add_flags(command, settings, recipe=run is _fit)
         command.set_defaults(run=run)
-    for name, module in (("score", score), ("generate", generate)):
+    for name, module in (("score", score), ("generate", generate), ("run", recipe)):
         about = module.__doc__
         command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         module.add_arguments(command)

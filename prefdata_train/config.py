@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from prefdata.errors import require
-from prefdata.settings import setting
+from prefdata.settings import flag, setting
 
 _loss = partial(setting, group="loss")
 _steps = partial(setting, group="optimisation")
@@ -14,9 +14,8 @@ _lora = partial(setting, group="LoRA")
 _machine = partial(setting, group="hardware")
 _watch = partial(setting, group="checkpoints and logs")
 
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+OBJECTIVE_NAMES = ("sft", "reward", "odin", "dpo", "rdpo", "simpo", "ipo", "dpo_norm", "lddpo")
+LOSS_PARAMETERS = ("beta", "alpha", "gamma_beta_ratio")
 
 
 @dataclass(frozen=True)
@@ -26,9 +25,7 @@ class FitSettings:
     out: str = setting("", "folder for metrics, checkpoints and the model", metavar="RUN")
     trust_remote_code: bool = setting(False, "run Python code that comes with the model")
 
-    objective: str = _loss(
-        "dpo", "sft, reward, odin, dpo, rdpo, simpo, ipo, dpo_norm or lddpo", metavar="NAME"
-    )
+    objective: str = _loss("dpo", ", ".join(OBJECTIVE_NAMES), metavar="NAME")
     beta: float | None = _loss(None, "β (default: 0.1; simpo 2; dpo_norm 5)")
     alpha: float | None = _loss(None, "α of rdpo (default: 0.01) and lddpo (default: 0.5)")
     gamma_beta_ratio: float | None = _loss(None, "simpo's margin, as γ/β (default: 0.5)")

@@ -8,12 +8,11 @@ from typing import Any
 from torch import Tensor
 
 from prefdata.errors import require, require_choice
+from prefdata.settings import flag
 from prefdata.shards.manifest import Manifest
 from prefdata_train.batches import RC_KINDS
-from prefdata_train.config import FitSettings, flag
+from prefdata_train.config import LOSS_PARAMETERS, FitSettings
 from prefdata_train.objectives import OBJECTIVES, Objective, Side, lddpo, rdpo, sft
-
-_LOSS_SETTINGS = ("beta", "alpha", "gamma_beta_ratio")
 
 
 @dataclass(frozen=True)
@@ -80,13 +79,15 @@ def choose_method(objective: str | Objective, settings: FitSettings, manifest: M
     is_policy = objective.head == "policy"
 
     parameters = {
-        key: value for key, value in objective.parameters.items() if key in _LOSS_SETTINGS
+        key: value for key, value in objective.parameters.items() if key in LOSS_PARAMETERS
     }
     for key, default in objective.parameters.items():
         kind = inspect.signature(objective.loss).parameters[key].kind
         is_required = default is inspect.Parameter.empty and not kind.name.startswith("VAR_")
-        require(key in _LOSS_SETTINGS or not is_required, f"Give {name}'s `{key}` a default value.")
-    for key in _LOSS_SETTINGS:
+        require(
+            key in LOSS_PARAMETERS or not is_required, f"Give {name}'s `{key}` a default value."
+        )
+    for key in LOSS_PARAMETERS:
         if (value := getattr(settings, key)) is not None:
             require(key in parameters, f"{name} has no use for {flag(key)}. Leave it out.")
             parameters[key] = value

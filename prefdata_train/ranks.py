@@ -1,5 +1,6 @@
 """The processes that train together: those of a launcher, or this one alone."""
 
+import atexit
 import os
 import socket
 from collections.abc import Callable
@@ -39,12 +40,16 @@ class Ranks:
                     os.environ.setdefault(f"{library}_SOCKET_IFNAME", socket.if_indextoname(1))
             backend = "nccl" if device.type == "cuda" else "gloo"
             dist.init_process_group(backend, timeout=_PATIENCE, **alone)
+            if alone:
+                atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
         return Ranks(dist.get_rank(), dist.get_world_size(), device)
 
     @staticmethod
     def leave() -> None:
+        """DeepSpeed remembers the group, so a process that is alone keeps it for its next run."""
         dist.barrier()
-        dist.destroy_process_group()
+        if "WORLD_SIZE" in os.environ:
+            dist.destroy_process_group()
 
     @property
     def is_first(self) -> bool:

@@ -45,7 +45,10 @@ def test_the_trainer_imports_only_the_readers_and_plumbing():
     allowed += ("evalsets.results", "tokens.template_file")
     for path in Path(prefdata.__file__).parents[1].glob("prefdata_train/**/*.py"):
         for module in re.findall(r"(?:from|import) prefdata\.([\w.]+)", path.read_text()):
-            assert module.startswith(allowed), f"{path} imports prefdata.{module}"
+            is_settings = path.parent.name == "recipes" and module.startswith(
+                ("commands", "llm.server")
+            )
+            assert module.startswith(allowed) or is_settings, f"{path} imports prefdata.{module}"
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from prefdata.commands.judge import count_line, usage_text
 from prefdata.commands.reading import ReadSettings
 from prefdata.errors import require
 from prefdata.llm.server import Server
-from prefdata.settings import add_flags, load, setting
+from prefdata.settings import add_flags, flag, load, setting
 from prefdata.terminal import printable
 
 logger = logging.getLogger(__name__)
@@ -96,13 +96,12 @@ def _as_prepared(settings: EvalsetSettings, flags: argparse.Namespace) -> Evalse
     }
     for name, values in used.items():
         if values and name not in flags:
-            flag = f"--{name.replace('_', '-')}"
             require(
                 len(values) == 1,
-                f"The data was prepared with each of {sorted(values)}. Choose one with {flag}.",
+                f"The data was prepared with {sorted(values)}. Choose one with {flag(name)}.",
             )
             (value,) = values
-            logger.info("using %s %r, as the data was prepared", flag, value)
+            logger.info("using %s %r, as the data was prepared", flag(name), value)
             settings = dataclasses.replace(settings, **{name: value})
     return settings
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from prefdata.commands.reading import ReadSettings
 from prefdata.errors import PrefdataError, require
-from prefdata.settings import add_flags, load, setting
+from prefdata.settings import add_flags, flag, load, setting
 
 if TYPE_CHECKING:
     from prefdata.pipeline import PackedPairs, Pairs
@@ -80,6 +80,17 @@ class PrepareSettings(ReadSettings):
         None, "for temporary files (default: in --out)", group=_RUN, metavar="DIR"
     )
 
+    def __post_init__(self) -> None:
+        """A method's setting without the method would silently give the baseline."""
+        methods = {"poet": self.poet, "rcbt": self.rcbt, "lift": self.lift or self.lift_plus}
+        for field in dataclasses.fields(self):
+            if getattr(self, field.name) != field.default:
+                given, method = flag(field.name), field.name.split("_")[0]
+                idle = f"{given} does nothing without --{method}. Add that."
+                require(methods.get(method, True), idle)
+                if field.name in ("wording", "augmented_only"):
+                    require(methods["rcbt"] or methods["lift"], f"{given} needs --rcbt or --lift.")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, PrepareSettings)
@@ -89,7 +100,6 @@ def run(arguments: argparse.Namespace) -> None:
     settings = load(PrepareSettings, arguments, "prepare")
     if not (settings.tokenizer and settings.out):
         raise PrefdataError("Pass both --tokenizer NAME and --out DIR, or set them in the recipe.")
-    _refuse_idle_settings(settings)
 
     from prefdata.commands.progress import progress_display
     from prefdata.reports.account import account_text
@@ -105,21 +115,6 @@ def run(arguments: argparse.Namespace) -> None:
             progress=progress,
         )
     print(account_text(shards.manifest, settings.out))
-
-
-def _refuse_idle_settings(settings: PrepareSettings) -> None:
-    """A method's setting without the method would silently give the baseline."""
-    methods = {
-        "poet": settings.poet,
-        "rcbt": settings.rcbt,
-        "lift": settings.lift or settings.lift_plus,
-    }
-    for field in dataclasses.fields(settings):
-        if getattr(settings, field.name) != field.default:
-            flag, method = "--" + field.name.replace("_", "-"), field.name.split("_")[0]
-            require(methods.get(method, True), f"{flag} does nothing without --{method}. Add that.")
-            if field.name in ("wording", "augmented_only"):
-                require(methods["rcbt"] or methods["lift"], f"{flag} needs --rcbt or --lift.")
 
 
 def _pipeline(settings: PrepareSettings, tokenizer: str) -> "PackedPairs":

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from prefdata.errors import PrefdataError, require
-from prefdata.settings import setting
+from prefdata.settings import flag, setting
 
 _setting = partial(setting, group="language model")
 
@@ -50,8 +50,8 @@ class Server:
         for field in fields(self):
             value, least = getattr(self, field.name), field.name in ("retries", "max_calls")
             if isinstance(value, int | float):
-                flag, bound = field.name.replace("_", "-"), "0 or more" if least else "above 0"
-                require(value >= 0 if least else value > 0, f"--{flag} must be {bound}.")
+                bound = "0 or more" if least else "above 0"
+                require(value >= 0 if least else value > 0, f"{flag(field.name)} must be {bound}.")
         self.extra_fields()
 
     def extra_fields(self) -> dict[str, Any]:

@@ -1,0 +1,78 @@
+"""One step of a recipe: a table of settings, checked now and spelled as a command line."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from prefdata.commands.evalset import EvalsetSettings
+from prefdata.commands.judge import JudgeSettings
+from prefdata.commands.prepare import PrepareSettings
+from prefdata.commands.report import ReportSettings
+from prefdata.errors import PrefdataError, require, suggestion
+from prefdata.llm.server import Server
+from prefdata.settings import convert, flag, names_of, setting
+from prefdata_train.config import FitSettings
+from prefdata_train.evaluation.generate import GenerateSettings
+from prefdata_train.evaluation.score import ScoreSettings
+
+
+@dataclass(frozen=True)
+class _Kind:
+    kind: str = setting("", "the sets to build", positional=True)
+
+
+# Each command's package, and its settings in the order of their positional arguments.
+_COMMANDS: dict[str, tuple[str, tuple[type[Any], ...]]] = {
+    "prepare": ("prefdata", (PrepareSettings,)),
+    "fit": ("prefdata_train", (FitSettings,)),
+    "evalset": ("prefdata", (_Kind, EvalsetSettings, Server)),
+    "score": ("prefdata_train", (ScoreSettings,)),
+    "generate": ("prefdata_train", (GenerateSettings,)),
+    "judge": ("prefdata", (JudgeSettings, Server)),
+    "report": ("prefdata", (ReportSettings,)),
+}
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    values: Mapping[str, Any]
+    place: str  # Where the recipe asks for it.
+
+    def __post_init__(self) -> None:
+        classes = _COMMANDS[self.name][1]
+        known = [name for settings in classes for name in names_of(settings)]
+        for key in self.values:
+            require(key in known, f"{self.place}: unknown key {key!r}. {suggestion(key, known)}")
+        for settings in classes:
+            own = {key: value for key, value in self.values.items() if key in names_of(settings)}
+            try:
+                if own:
+                    convert(own, settings, self.place)
+            except PrefdataError as error:
+                problem = str(error).removeprefix(f"{self.place}: ")
+                raise PrefdataError(f"{self.place}: {problem}") from error
+
+    @property
+    def package(self) -> str:
+        return _COMMANDS[self.name][0]
+
+    def arguments(self) -> list[str]:
+        fields = [f for settings in _COMMANDS[self.name][1] for f in dataclasses.fields(settings)]
+        fields.sort(key=lambda field: not field.metadata["positional"])
+        given = (field for field in fields if field.name in self.values)
+        return [self.name, *(word for field in given for word in self._words(field))]
+
+    def _words(self, field: dataclasses.Field[Any]) -> Iterator[str]:
+        value = self.values[field.name]
+        if isinstance(value, bool):
+            yield flag(field.name if value else f"no_{field.name}")
+            return
+        for item in value if isinstance(value, list) else [value]:
+            if field.metadata["positional"]:
+                yield str(item)
+            elif str(item).startswith("-"):
+                yield f"{flag(field.name)}={item}"
+            else:
+                yield from (flag(field.name), str(item))

@@ -1,0 +1,130 @@
+"""Run a recipe from its data to its report; run it again to resume."""
+
+import argparse
+import logging
+import shlex
+import sys
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import call
+from typing import Any
+
+from prefdata.errors import PrefdataError, require
+from prefdata.settings import add_flags, load, read_recipe, setting
+from prefdata.terminal import printable
+from prefdata_train.api import require_train_extra
+from prefdata_train.recipes.commands import Command
+from prefdata_train.recipes.plan import Plan
+
+_log = logging.getLogger(__name__)
+
+_RECORD = "commands.sh"
+_COSTLY = ("score", "generate", "judge")  # The others resume, or are quick.
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    file: str = setting("", "a TOML recipe", metavar="RECIPE", positional=True)
+    out: str = setting("", "folder for shards, models and the report (required)", metavar="DIR")
+    set: tuple[str, ...] = setting(
+        (), "win over the recipe, as in fit.epochs=2; repeatable", metavar="TABLE.KEY=VALUE"
+    )
+    only: tuple[str, ...] = setting((), "train only this model; repeatable", metavar="NAME")
+    sft: bool = setting(True, "start with the recipe's [sft], if it has one")
+    launcher: str | None = setting(
+        None, "starts `fit`, as in 'torchrun --nproc-per-node 8'", metavar="COMMAND"
+    )
+    dry_run: bool = setting(False, "print the commands, and run none")
+
+    def __post_init__(self) -> None:
+        require(self.file and self.out, "Name a recipe, and a folder with --out.")
+        require("://" not in self.out, f"--out {self.out} is remote. Name a folder on a disk.")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_flags(parser, RunSettings, recipe=False)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    settings = load(RunSettings, arguments, "run")
+    out = Path(settings.out)
+    plan = Plan(settings.file, read_recipe(settings.file), _overrides(settings.set), out)
+    commands = plan.commands(list(dict.fromkeys(settings.only)) or plan.models, sft=settings.sft)
+    lines = [_command_line(command, settings.launcher) for command in commands]
+    script = "".join(f"{shlex.join(line)}\n" for line in lines)
+    if settings.dry_run:
+        print(printable(script), end="")
+        return
+
+    require_train_extra()
+    require(
+        not out.exists() or (out / _RECORD).is_file() or (out.is_dir() and not any(out.iterdir())),
+        f"{out} exists, and is not the folder of a recipe's run. Choose another --out.",
+    )
+    out.mkdir(parents=True, exist_ok=True)
+    (out / _RECORD).write_text(script)
+    for number, (command, line) in enumerate(zip(commands, lines, strict=True), 1):
+        _log.info("\nStep %d of %d: %s", number, len(commands), shlex.join(line))
+        if command.name in _COSTLY:
+            _execute_unless_current(command, line)
+        else:
+            _execute(command, line)
+
+
+def _overrides(assignments: tuple[str, ...]) -> dict[str, Any]:
+    document: dict[str, Any] = {}
+    for assignment in assignments:
+        path, has_value, text = assignment.partition("=")
+        *tables, key = path.strip().split(".")
+        require(
+            has_value and len(tables) == (3 if tables[:1] == ["models"] else 1),
+            f"Write --set {assignment} as TABLE.KEY=VALUE, or models.NAME.TABLE.KEY=VALUE.",
+        )
+        table = document
+        for name in tables:
+            table = table.setdefault(name, {})
+        try:
+            table[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:  # A shell has taken the quotes off a string.
+            table[key] = text
+    return document
+
+
+def _command_line(command: Command, launcher: str | None) -> list[str]:
+    start = shlex.split(launcher) if launcher and command.name == "fit" else [sys.executable]
+    option = "-m" if start == [sys.executable] else "--module"
+    return [*start, option, command.package, *command.arguments()]
+
+
+def _execute_unless_current(command: Command, line: list[str]) -> None:
+    """Skip a step whose output was made by the same settings, from the same files."""
+    out = Path(command.values["out"])
+    stamp = out.with_name(f".{out.name}.made-by")
+    values = [value for key, value in command.values.items() if key != "out"]
+    names = [name for value in values for name in (value if isinstance(value, list) else [value])]
+    files = [_fingerprint(Path(name)) for name in names if isinstance(name, str)]
+    wanted = repr([command.arguments(), files])
+    if out.exists() and stamp.exists() and stamp.read_text() == wanted:
+        _log.info("%s is up to date.", out)
+        return
+    stamp.unlink(missing_ok=True)
+    _execute(command, line)
+    stamp.write_text(wanted)
+
+
+def _fingerprint(path: Path) -> object:
+    from prefdata.storage import Location
+
+    if path.is_dir():  # A model, which is too large to hash each time.
+        return sorted((f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in path.iterdir())
+    return path.is_file() and Location.of(path).sha256()
+
+
+def _execute(command: Command, line: list[str]) -> None:
+    """Each step is a process, so that none holds on to a GPU's memory."""
+    if status := call(line, stdout=None if command.name == "report" else 2):
+        raise PrefdataError(
+            f"{command.place} failed with status {status}. Mend what it says above, and run the "
+            "same command to resume. To train a model with other settings, delete its folder."
+        )

@@ -1,0 +1,182 @@
+"""`prefdata-train run`, and the papers' recipes on a tiny model."""
+
+import importlib
+import json
+import shlex
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import prefdata
+from prefdata_train.cli import main
+from prefdata_train.config import OBJECTIVE_NAMES
+from prefdata_train.objectives import OBJECTIVES
+from tests.evaluation.conftest import server  # noqa: F401
+from tests.support import write_jsonl
+from tests.train import tiny
+
+RECIPES = sorted(Path(__file__).parents[2].glob("recipes/*.toml"))
+TWO_MODELS = """
+[prepare]
+inputs = ["pairs.jsonl"]
+eval-fraction = 0.3
+[fit]
+model = "{model}"
+objective = "reward"
+max_steps = 2
+batch_size = 4
+[evalset]
+kind = "plain"
+[models.plain]
+[models.rc]
+prepare.rcbt = true
+"""
+
+
+def oasst_messages(count):
+    for number, row in enumerate(tiny.make_rows(count)):
+        shared = {"lang": "en" if number % 5 else "de", "deleted": False}
+        root = {"message_id": f"p{number}", "parent_id": None, "role": "prompter", "rank": None}
+        yield root | shared | {"text": row["prompt"][-1]["content"]}
+        for rank, side in enumerate(("chosen", "rejected")):
+            reply = {"message_id": f"{side}{number}", "parent_id": f"p{number}", "rank": rank}
+            yield reply | shared | {"role": "assistant", "text": row[side][0]["content"]}
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """The commands that were run. They share this process, which spares each its imports."""
+    ran = []
+
+    def call(line, **_):
+        _, _, package, *arguments = line
+        ran.append(arguments)
+        return importlib.import_module(f"{package}.cli").main(arguments)
+
+    monkeypatch.setattr("prefdata_train.recipes.run.call", call)
+    return ran
+
+
+@pytest.fixture
+def recipe(llama, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_jsonl(tmp_path / "pairs.jsonl", tiny.make_rows(30))
+    (tmp_path / "recipe.toml").write_text(TWO_MODELS.format(model=llama))
+    return tmp_path / "recipe.toml"
+
+
+def setting_flags(*assignments):
+    return [word for assignment in assignments for word in ("--set", assignment)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", RECIPES, ids=lambda file: file.stem)
+def test_each_recipe_runs_from_data_to_report(file, llama, steps, tmp_path):
+    written = tomllib.loads(file.read_text())
+    is_oasst = "oasst" in written["prepare"]["inputs"][0]
+    rows = oasst_messages(40) if is_oasst else tiny.make_rows(30)
+    data, out = write_jsonl(tmp_path / "data.jsonl", rows), tmp_path / "out"
+    smaller = setting_flags(
+        *(f"prepare.inputs={data}", "prepare.eval_fraction=0.3", "prepare.max_length=200"),
+        *(f"fit.model={llama}", "fit.max_steps=2", "fit.batch_size=4", "generate.max_new_tokens=4"),
+    )
+    assert main(["run", str(file), "--out", str(out), *smaller]) == 0
+
+    page = (out / "report.html").read_text()
+    held_out = set()
+    for name, own in written["models"].items():
+        used = json.loads((out / name / "run/run.json").read_text())["settings"]
+        wanted = written["fit"] | own.get("fit", {})
+        wanted |= {"batch_size": 4, "model": str(out / "start/run/model") if is_oasst else llama}
+        assert wanted.items() <= used.items() and name in page
+        shards, asked = prefdata.open_shards(out / name / "shards"), own.get("prepare", {})
+        kinds = {kind for batch in shards.pairs() for kind in batch["kind"].to_pylist()}
+        assert bool(shards.manifest["poet"]) == ("poet" in asked)
+        assert bool(kinds - {"original"}) == bool(asked.keys() & {"rcbt", "lift_plus"})
+        held_out.add(frozenset(i for batch in shards.held_out() for i in batch["id"].to_pylist()))
+        is_policy = used["objective"] not in ("reward", "odin")
+        assert (out / name / "replies.jsonl").exists() == is_policy
+    assert len(held_out) == 1
+
+
+@pytest.mark.slow
+def test_a_rerun_redoes_only_what_has_changed(recipe, steps):
+    def scored(*flags):
+        steps.clear()
+        assert main(["run", "recipe.toml", "--out", "out", *flags]) == 0
+        return [Path(step[1]).parts[1] for step in steps if step[0] == "score"]
+
+    assert scored() == ["plain", "rc"]
+    assert scored() == []
+    shutil.rmtree("out/rc")
+    assert scored("--set", "models.rc.fit.learning_rate=0.01") == ["rc"]
+    shutil.rmtree("out/plain/run")
+    assert scored("--only", "plain", "--set", "fit.seed=1") == ["plain"]
+    assert scored("--only", "plain", *setting_flags("fit.seed=1", "evalset.kind=plain,length"))
+    assert main(["run", "recipe.toml", "--out", "out"]) == 1  # Other settings, in the same folder.
+
+
+@pytest.mark.slow
+def test_policies_are_judged_against_their_start(recipe, steps, server, capsys):  # noqa: F811
+    flags = setting_flags(
+        *("fit.objective=dpo", "evalset.kind=plain,prompts", "generate.max_new_tokens=4"),
+        *(f"judge.base_url={server.url}", "judge.model=scripted", "report.json=true"),
+    )
+    assert main(["run", "recipe.toml", "--out", "out", "--only", "rc", *flags]) == 0
+    verdicts = Path("out/rc/verdicts.jsonl").read_text().splitlines()
+    assert {json.loads(line)["baseline"] for line in verdicts} == {"start"}
+    assert '"quality_win_ratio"' in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_real_processes_and_a_launcher(recipe):
+    launcher = f"{sys.executable} -m torch.distributed.run --standalone --local-addr 127.0.0.1"
+    flags = ["--only", "rc", "--launcher", launcher, "--set", "report.json=true"]
+    command = [sys.executable, "-m", "prefdata_train", "run", "recipe.toml", "--out", "out", *flags]
+    report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    assert list(report["metrics"]["accuracy"]) == ["rc"]
+
+
+def test_a_dry_run_prints_commands_and_writes_nothing(recipe, capsys):
+    flags = setting_flags("prepare.filter=id != 'a b'", "fit.gradient-checkpointing=false")
+    assert main(["run", "recipe.toml", "--out", "out", "--dry-run", *flags]) == 0
+    lines = [shlex.split(line)[3:] for line in capsys.readouterr().out.splitlines()]
+    verbs = ["prepare", "prepare", "evalset", "fit", "score", "fit", "score", "report"]
+    assert [line[0] for line in lines] == verbs and not Path("out").exists()
+    assert "id != 'a b'" in lines[0] and "--no-gradient-checkpointing" in lines[3]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--set", "models.rc.fit.epoch=2"], "[fit] of rc: unknown key 'epoch'. Did you mean"),
+        (["--set", "score.batch_tokens=many"], "[score] of plain: Expected `int`"),
+        (["--set", "fit.batch_size=0"], "[fit] of plain: --batch-size must be more than 0"),
+        (["--set", "fit.objective=rewrd"], "Did you mean 'reward'"),
+        (["--set", "fitt.epochs=1"], "Did you mean 'fit'"),
+        (["--set", "epochs=1"], "TABLE.KEY=VALUE"),
+        (["--set", "models.rcc.fit.epochs=1"], "Unknown model 'rcc'"),
+        (["--set", "models.rc.prepare.seed=1"], "could train on the pairs that it is tested on"),
+        (["--set", "fit.out=elsewhere"], "sets fit's `out` itself"),
+        (["--set", "sft.epochs=1"], "Set `sft_fraction`"),
+        (["--set", "prepare.poet_keep=0.5"], "does nothing without --poet"),
+        (["--only", "other"], "Unknown model 'other'"),
+        (["--out", "."], "is not the folder of a recipe's run"),
+    ],
+)
+def test_a_mistake_is_named_before_any_work(recipe, steps, capsys, flags, message):
+    assert main(["run", "recipe.toml", "--out", "out", *flags]) == 1
+    assert message in capsys.readouterr().err and not steps
+
+
+def test_one_command_refuses_a_recipe_of_several_models(recipe, capsys):
+    assert main(["fit", "shards", "--out", "run", "--recipe", "recipe.toml"]) == 1
+    assert "prefdata-train run recipe.toml" in capsys.readouterr().err
+
+
+def test_the_listed_objectives_are_the_trainers():
+    assert tuple(OBJECTIVES) == OBJECTIVE_NAMES

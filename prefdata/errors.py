@@ -1,6 +1,8 @@
 """The exception that users are meant to see, and helpers that word it."""
 
 import difflib
+import shlex
+import sys
 from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
@@ -39,7 +41,14 @@ def import_extra(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        raise PrefdataError(
-            f"This needs {error.name}, which is not installed. "
-            f'In your clone of prefdata, run: pip install ".[{extra}]"'
-        ) from error
+        remedy = _how_to_install(extra)
+        raise PrefdataError(f"This needs {error.name}, which is not installed. {remedy}") from error
+
+
+def _how_to_install(extra: str) -> str:
+    """The package's name is safe to ask for only where pip finds it installed."""
+    from importlib import metadata
+
+    if not any(metadata.distributions(name="prefdata")):
+        return f'In your clone of prefdata, run: pip install ".[{extra}]"'
+    return f'Run: {shlex.quote(sys.executable)} -m pip install "prefdata[{extra}]"'

@@ -54,10 +54,10 @@ def test_help_imports_no_torch():
 
 def test_a_missing_extra_names_its_install_command(command, shards, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
-    assert 'pip install ".[wandb]"' in command(shards("plain"), "--wandb", "project")[2]
+    assert 'pip install "prefdata[wandb]"' in command(shards("plain"), "--wandb", "project")[2]
     monkeypatch.setitem(sys.modules, "deepspeed", None)
     monkeypatch.setattr(api, "find_spec", lambda name: None)
-    assert 'pip install ".[train]"' in command(shards("plain"))[2]
+    assert 'pip install "prefdata[train]"' in command(shards("plain"))[2]
 
 
 def test_a_recipe_sets_the_run_and_metrics_are_by_kind(command, shards, tmp_path):

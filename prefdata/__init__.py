@@ -8,8 +8,8 @@ from prefdata.errors import PrefdataError
 if TYPE_CHECKING:
     from prefdata.checks.verify import verify
     from prefdata.evalsets.build import EvalSet, evalset
+    from prefdata.evalsets.judging import judge
     from prefdata.exports.exporting import export
-    from prefdata.llm.judging import judge
     from prefdata.llm.server import Server
     from prefdata.pipeline import PackedPairs, Pairs, TokenizedPairs, read
     from prefdata.reports.evaluation.build import report
@@ -42,7 +42,7 @@ __all__ = [
 _HOMES = {
     "prefdata.checks.verify": ("verify",),
     "prefdata.evalsets.build": ("EvalSet", "evalset"),
-    "prefdata.llm.judging": ("judge",),
+    "prefdata.evalsets.judging": ("judge",),
     "prefdata.llm.server": ("Server",),
     "prefdata.exports.exporting": ("export",),
     "prefdata.pipeline": ("PackedPairs", "Pairs", "TokenizedPairs", "read"),

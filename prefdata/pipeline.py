@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -24,7 +23,7 @@ from prefdata.sources.inputs import Selection
 from prefdata.sources.layouts import LAYOUTS, ROLES
 from prefdata.sources.options import ReadOptions
 from prefdata.sources.reading import no_pairs
-from prefdata.storage import Location
+from prefdata.storage import Location, StrPath
 from prefdata.tally import DROPPED_SCHEMA, Tally
 from prefdata.tokens.resolve import TEMPLATE_DATE, load_tokenizer
 from prefdata.transforms import (
@@ -42,7 +41,6 @@ from prefdata.transforms import (
 from prefdata.transforms.standalone import for_users
 
 logger = logging.getLogger(__name__)
-StrPath = str | os.PathLike[str]
 
 
 def read(

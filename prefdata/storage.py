@@ -17,6 +17,8 @@ import pyarrow.fs as pafs
 
 from prefdata.errors import PrefdataError, require
 
+StrPath = str | os.PathLike[str]
+
 _BLOCK_BYTES = 1 << 20
 
 
@@ -160,6 +162,11 @@ def claim_output(path: str | os.PathLike[str], overwrite: bool) -> Location:
         f"{path} exists already. Choose another name, or pass --overwrite.",
     )
     return location
+
+
+def cache_folder(name: str) -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("PREFDATA_CACHE") or home / "prefdata") / name
 
 
 def is_partial(name: str) -> bool:

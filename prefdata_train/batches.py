@@ -6,19 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from prefdata.shards.format import GROUP_SCHEMA, SIDES
+from prefdata.shards.format import GROUP_SCHEMA, RC_KINDS, SIDES
+from prefdata.shards.unpack import segments_of
 from prefdata.spans import Ints, Mask, numbers, offsets_of, owners_of
-
-RC_KINDS = ("rc_chosen", "rc_rejected")
 
 
 def segment_table(groups: pa.RecordBatch) -> tuple[Ints, Ints, Ints, Ints]:
     """Each segment's length, parent and first position, and each group's first segment."""
-    lengths = numbers(groups["segment_lengths"].flatten()).astype(np.int64)
-    counts = numbers(groups["segment_lengths"].value_lengths())
-    first_segment = offsets_of(counts)
-    parents = numbers(groups["segment_parents"].flatten())
-    parents = np.where(parents < 0, -1, parents + first_segment[owners_of(counts)])
+    lengths, parents, first_segment = segments_of(groups)
     positions, ancestors = np.zeros_like(lengths), parents
     while (has_one := ancestors >= 0).any():
         positions += has_one * lengths[ancestors]

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from prefdata.errors import require, require_choice
 from prefdata.settings import flag
+from prefdata.shards.format import RC_KINDS
 from prefdata.shards.manifest import Manifest
-from prefdata_train.batches import RC_KINDS
 from prefdata_train.config import LOSS_PARAMETERS, FitSettings
 from prefdata_train.objectives import OBJECTIVES, Objective, Side, lddpo, rdpo, sft
 

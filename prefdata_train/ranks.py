@@ -34,7 +34,7 @@ class Ranks:
             torch.cuda.set_device(device)
         if not dist.is_initialized():
             alone: dict[str, Any] = {}
-            if "WORLD_SIZE" not in os.environ:  # No rendezvous, and nothing open to the network.
+            if os.environ.get("WORLD_SIZE", "1") == "1":  # No rendezvous, and no open port.
                 alone = {"store": dist.HashStore(), "rank": 0, "world_size": 1}  # type: ignore[attr-defined]
                 for library in ("GLOO", "NCCL"):
                     os.environ.setdefault(f"{library}_SOCKET_IFNAME", socket.if_indextoname(1))
@@ -48,7 +48,7 @@ class Ranks:
     def leave() -> None:
         """DeepSpeed remembers the group, so a process that is alone keeps it for its next run."""
         dist.barrier()
-        if "WORLD_SIZE" in os.environ:
+        if dist.get_world_size() > 1:
             dist.destroy_process_group()
 
     @property

@@ -1,5 +1,6 @@
 """What each part may import, shown by running it with the rest made unimportable."""
 
+import graphlib
 import re
 import subprocess
 import sys
@@ -49,6 +50,17 @@ def test_the_trainer_imports_only_the_readers_and_plumbing():
                 ("commands", "llm.server")
             )
             assert module.startswith(allowed) or is_settings, f"{path} imports prefdata.{module}"
+
+
+def test_imports_run_one_way():
+    root, needs = Path(prefdata.__file__).parent, {}
+    for path in root.rglob("*.py"):
+        part = path.relative_to(root).parts[0].removesuffix(".py")
+        imported = set(re.findall(r"(?:from|import) prefdata\.(\w+)", path.read_text()))
+        needs[part] = needs.get(part, set()) | imported - {part}
+        assert not re.search(r"(?:from|import) prefdata_train", path.read_text()), path
+    order = list(graphlib.TopologicalSorter(needs).static_order())  # A cycle raises.
+    assert order.index("shards") < order.index("engine") < order.index("commands")
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from prefdata.words import count_words
 _PAIRS_IN_SAMPLE = 32  # Of each row group. Decoding all would take longer than preparing did.
 
 
-class Decoder:
+class DecodedRules:
     def __init__(self, shards: Shards) -> None:
         text, entry = stored_tokenizer(shards), shards.manifest["tokenizer"]
         self._tokenizer = Tokenizer.from_str(text)
@@ -57,9 +57,8 @@ class Decoder:
         return list(self._tokenizer.decode_batch(column.to_pylist(), skip_special_tokens=False))
 
     def _round_trip(self, text: str) -> str:
-        return self._decode(pa.array([self._tokenizer.encode(text, add_special_tokens=False).ids]))[
-            0
-        ]
+        ids = self._tokenizer.encode(text, add_special_tokens=False).ids
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False))
 
     def _bare(self, reply: str) -> str:
         return reply.strip().removeprefix(self._lead).removesuffix(self._ending)

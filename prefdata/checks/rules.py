@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from prefdata.schema import is_kind
-from prefdata.shards.format import KINDS, PACK_SCHEMA, SIDES
+from prefdata.shards.format import KINDS, PACK_SCHEMA, RC_KINDS, SIDES
 from prefdata.shards.manifest import Manifest
 from prefdata.shards.unpack import groups_of
 from prefdata.spans import Ints, Mask, Spans, numbers, offsets_of, owners_of
@@ -54,7 +54,7 @@ def broken_rules(pairs: pa.RecordBatch, split: str, manifest: Manifest) -> dict[
     scored, uncut = np.array([r.sizes for r in responses]), _both(pairs, "uncut_length")
     totals = scored + np.array([prompt.sizes for prompt in prompts])
     same_prompt, same_response = prompts[0].equals(prompts[1]), responses[0].equals(responses[1])
-    ordinary, is_rc = is_kind(pairs, "original"), is_kind(pairs, "rc_chosen", "rc_rejected")
+    ordinary, is_rc = is_kind(pairs, "original"), is_kind(pairs, *RC_KINDS)
     instructed = is_rc | is_kind(pairs, "lift")
     is_cut = scored < uncut
     is_truncated = totals == manifest["max_length"]

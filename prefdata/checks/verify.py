@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from prefdata.checks.decoding import Decoder
+from prefdata.checks.decoding import DecodedRules
 from prefdata.checks.rules import broken_rules, structure_problem
 from prefdata.errors import PrefdataError
 from prefdata.shards.format import PACK_FOLDERS, WORK_FOLDER
@@ -38,19 +38,19 @@ def verify(path: str | os.PathLike[str]) -> list[str]:
 
 
 def _content_problems(shards: Shards) -> Iterator[str]:
-    manifest, decoder = shards.manifest, Decoder(shards)
+    manifest, decoded = shards.manifest, DecodedRules(shards)
     held_out = np.sort(np.concatenate([np.zeros(0, "u8"), *map(_short_ids, shards.held_out())]))
     for split, name in PACK_FOLDERS.items():
         found: Counter[str] = Counter()
         for file in files_in(shards, name):
             broken: Counter[str] = Counter()
             for packs in read_row_groups(file):
-                if problem := structure_problem(packs, manifest["pack_length"], decoder.vocabulary):
+                if problem := structure_problem(packs, manifest["pack_length"], decoded.vocabulary):
                     yield f"{file}: {problem}"
                     return
                 groups = groups_of(packs)
                 pairs = pairs_of(groups)
-                rules = broken_rules(pairs, split, manifest) | decoder.broken_rules(pairs)
+                rules = broken_rules(pairs, split, manifest) | decoded.broken_rules(pairs)
                 if split != "eval" and len(held_out):
                     ids = _short_ids(pairs)
                     places = np.searchsorted(held_out, ids).clip(max=len(held_out) - 1)

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
     server = load(Server, arguments, "judge")
 
     from prefdata.commands.progress import progress_display
-    from prefdata.llm.judging import judge
+    from prefdata.evalsets.judging import judge
 
     with progress_display() as progress:
         account = judge(

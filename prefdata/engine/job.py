@@ -117,7 +117,7 @@ class Job:
         return result
 
     def _scan(self, result: Result) -> tuple[list[tuple[Piece, Location]], int, Counter[str]]:
-        sizes = {"options": self.options, "piece_bytes": self._task_bytes}
+        sizes: dict[str, Any] = {"options": self.options, "piece_bytes": self._task_bytes}
         folders = [self.folder / f"pieces/{number}" for number in range(len(self._files))]
         files = list(zip(self._files, self._states, folders, strict=True))
         receipts = self._run("Scanning", "scan", functools.partial(scan_file, **sizes), files)

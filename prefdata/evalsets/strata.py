@@ -12,25 +12,20 @@ from prefdata.evalsets.sources import Sources
 from prefdata.schema import with_column
 from prefdata.spans import Ints
 from prefdata.tally import Tally
-from prefdata.transforms.balancing import GAP_EDGES, balance, count_cells, gap_bins, share_quotas
+from prefdata.transforms.balancing import (
+    GAP_EDGES,
+    balance,
+    balanced_counts,
+    cells_of,
+    count_cells,
+    share_quotas,
+)
 from prefdata.words import word_counts
 
 logger = logging.getLogger(__name__)
 
 STRATA = ("0", *(f"{a}-{b - 1}" for a, b in pairwise(GAP_EDGES)), f"{GAP_EDGES[-1]}+")
 FEW_PAIRS = 20  # A stratum with fewer, once balanced, has an interval of over 20 points each way.
-
-
-def cells_of(gaps: Ints) -> Ints:
-    """Twice the stratum, plus one where the chosen side is longer."""
-    return np.asarray(2 * gap_bins(gaps) + (gaps > 0))
-
-
-def balanced_counts(counts: Ints) -> Ints:
-    """How many pairs of each cell a balanced set keeps. The last axis is the cells."""
-    kept = np.repeat(np.minimum(counts[..., ::2], counts[..., 1::2]), 2, axis=-1)
-    kept[..., 0] = counts[..., 0]
-    return kept
 
 
 def plain(sources: Sources, options: Options, tally: Tally) -> Iterator[pa.Table]:

@@ -11,16 +11,16 @@ import numpy as np
 import pyarrow as pa
 
 from prefdata.errors import require, require_choice
-from prefdata.exports.decoding import Decoder
-from prefdata.exports.sequences import RC_KINDS, Sequences, as_lists, is_rc, longest_side
+from prefdata.exports.sequences import Sequences, as_lists, is_rc, longest_side
 from prefdata.exports.trl_text import TrlText
 from prefdata.exports.writers import write_dataset_folder, write_jsonl, write_parquet
 from prefdata.schema import mask_of, strings, with_column
-from prefdata.shards.format import FOLDERS, MANIFEST, PACK_FOLDERS, SIDES
+from prefdata.shards.format import FOLDERS, MANIFEST, PACK_FOLDERS, RC_KINDS, SIDES
 from prefdata.shards.reader import Shards, files_in, open_shards, read_row_groups
 from prefdata.shards.unpack import groups_of, pairs_of
 from prefdata.spans import Spans, numbers
 from prefdata.storage import Location
+from prefdata.tokens.decoding import Decoder
 from prefdata.tokens.encoder import FastokensDisagrees
 
 logger = logging.getLogger(__name__)

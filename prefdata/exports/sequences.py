@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from prefdata.schema import is_kind
+from prefdata.shards.format import RC_KINDS
 from prefdata.spans import Ints, Mask, Spans, nest, offsets_of, owners_of
 
-RC_KINDS = ("rc_chosen", "rc_rejected")
 _IGNORED_LABEL = -100
 
 

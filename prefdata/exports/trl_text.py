@@ -9,7 +9,6 @@ import dataclasses
 import numpy as np
 import pyarrow as pa
 
-from prefdata.exports.decoding import Decoder
 from prefdata.exports.sequences import Sequences
 from prefdata.schema import Message, messages_column
 from prefdata.shards.format import SIDES
@@ -17,6 +16,7 @@ from prefdata.shards.reader import Shards, stored_tokenizer
 from prefdata.spans import Mask
 from prefdata.tally import Tally
 from prefdata.tokens.chat import ChatTokenizer
+from prefdata.tokens.decoding import Decoder
 from prefdata.tokens.encoder import Encoder
 
 _JOINING_TEMPLATE = "{% for message in messages %}{{ message['content'] }}{% endfor %}"

@@ -3,20 +3,18 @@
 import contextlib
 import hashlib
 import json
-import os
 import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from pathlib import Path
 from typing import Any, TypeVar
 
 from prefdata.errors import require_choice
 from prefdata.llm.prompting import Unusable, fenced, load_prompts
 from prefdata.llm.server import Server
 from prefdata.llm.transport import Reply, Stopped, Transport
-from prefdata.storage import Location
+from prefdata.storage import Location, cache_folder
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -39,7 +37,7 @@ class Client:
         self.prompts = load_prompts(server.prompts)
         self._stop = threading.Event()
         self._transport = None if dry_run else Transport(server, self._stop)
-        self._cache = Location.of(server.cache or _default_cache())
+        self._cache = Location.of(server.cache or cache_folder("replies"))
         self._usage: Counter[str] = Counter()
         self._lock = threading.Lock()
         self._in_flight: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
@@ -163,8 +161,3 @@ def _imagined(body: dict[str, Any], stand_in: str) -> Reply:
         "input_tokens": sent // _BYTES_IN_TOKEN,
         "output_tokens": max(_REASONING_TOKENS, len(stand_in.encode()) // _BYTES_IN_TOKEN),
     }
-
-
-def _default_cache() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("PREFDATA_CACHE") or home / "prefdata") / "replies"

@@ -14,11 +14,12 @@ from prefdata.engine.job import Progress, Result
 from prefdata.engine.plan import run_to_tables
 from prefdata.engine.steps import Step
 from prefdata.errors import require
-from prefdata.pipeline import Pairs, StrPath, read, read_prompt_hashes
+from prefdata.pipeline import Pairs, read, read_prompt_hashes
 from prefdata.reports.advice import advise
 from prefdata.reports.bias import Comparison, Distribution, Histogram
 from prefdata.reports.inspection_views import inspection_page, inspection_text
 from prefdata.reports.measuring import BY, MARKDOWN, measure, rehearsed
+from prefdata.storage import StrPath
 from prefdata.tokens.resolve import load_tokenizer
 from prefdata.transforms.balancing import GAP_EDGES
 from prefdata.transforms.cutting import check_poet

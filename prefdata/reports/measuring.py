@@ -1,6 +1,5 @@
 """The step that `inspect` adds to a pipeline: from each pair's text to a few numbers."""
 
-import json
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ import pyarrow as pa
 from prefdata.errors import require, suggestion
 from prefdata.schema import BOOKKEEPING, FILE, WORDS, Messages, strings
 from prefdata.shards.format import SIDES
+from prefdata.sources.riders import as_text
 from prefdata.spans import Ints, Spans, numbers
 from prefdata.tally import Tally
 from prefdata.tokens.chat import ChatTokenizer
@@ -46,7 +46,7 @@ def measure(
         require(name in known, f"The pairs have no column {name!r}. {suggestion(name, known)}")
     for name in by or DEFAULT_GROUPINGS:
         if name in known:
-            columns[BY + name] = _as_text(table[known[name]])
+            columns[BY + name] = strings(as_text(table[known[name]].to_pylist()))
     frame = pl.DataFrame(columns)
     if token_settings:
         tokens = _measure_tokens(table, tally, **token_settings)
@@ -94,13 +94,3 @@ def _measure_tokens(
         {"id": strings(whole["id"]), "longest": np.maximum(*sequences)}
         | {f"{side}_tokens": sizes(f"{side}_ids") for side in SIDES}
     )
-
-
-def _as_text(column: pa.ChunkedArray) -> pl.Series:
-    texts = [
-        value
-        if value is None or isinstance(value, str)
-        else json.dumps(value, ensure_ascii=False, default=str)
-        for value in column.to_pylist()
-    ]
-    return pl.Series(texts, dtype=pl.String)

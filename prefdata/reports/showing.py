@@ -9,12 +9,13 @@ from rich.console import Console
 from rich.text import Text
 
 from prefdata.errors import require, require_choice
-from prefdata.exports.decoding import Decoder
 from prefdata.shards.format import KINDS, SIDES
 from prefdata.shards.reader import Shards, open_shards
 from prefdata.shards.unpack import groups_of, pairs_of
 from prefdata.spans import numbers, offsets_of, owners_of
 from prefdata.terminal import printable
+from prefdata.tokens.decoding import Decoder
+from prefdata.transforms.instructions import instruction_text
 
 Pair = dict[str, Any]
 
@@ -90,7 +91,7 @@ def _instruction(pair: Pair, shards: Shards) -> str | None:
         return None
     name = "lift" if pair["kind"] == "lift" else "rcbt"
     wording: str = next(s["wording"] for s in shards.manifest["recipe"] if s["step"] == name)
-    return wording.replace("{N}", str(pair["word_limit"])).replace("{direction}", pair["direction"])
+    return instruction_text(wording, pair["word_limit"], pair["direction"])
 
 
 def _parts(pair: Pair, decoder: Decoder, instruction: str | None) -> Iterator[tuple[str, str]]:

@@ -14,7 +14,8 @@ PACK_FOLDERS = {"train": "train", "eval": "eval_packs", "sft": "sft"}
 EVAL_TEXT, DROPPED, TOKENIZER = "eval", "dropped", "tokenizer"
 FOLDERS = (*PACK_FOLDERS.values(), EVAL_TEXT, DROPPED, TOKENIZER)
 
-KINDS = ("original", "rc_chosen", "rc_rejected", "lift", "sft")
+RC_KINDS = ("rc_chosen", "rc_rejected")
+KINDS = ("original", *RC_KINDS, "lift", "sft")
 SIDES = ("chosen", "rejected")
 
 # What a pair keeps from text to shard, whatever its tokens.

@@ -13,15 +13,20 @@ def groups_of(packs: pa.Table | pa.RecordBatch) -> pa.RecordBatch:
     return pa.record_batch(columns, names=packs.column_names)
 
 
+def segments_of(groups: pa.RecordBatch) -> tuple[Ints, Ints, Ints]:
+    """Each segment's length and parent, and each group's first segment, over all the groups."""
+    lengths = numbers(groups["segment_lengths"].flatten()).astype(np.int64)
+    counts = numbers(groups["segment_lengths"].value_lengths())
+    first_segment = offsets_of(counts)
+    parents = numbers(groups["segment_parents"].flatten())
+    parents = np.where(parents < 0, -1, parents + first_segment[owners_of(counts)])
+    return lengths, parents, first_segment
+
+
 def pairs_of(groups: pa.RecordBatch) -> pa.RecordBatch:
     """One row for each pair, with the token lists that the trainer scores."""
-    lengths = numbers(groups["segment_lengths"].flatten()).astype(np.int64)
+    lengths, parents, first_segment = segments_of(groups)
     segments = Spans(numbers(groups["tokens"].flatten()), offsets_of(lengths)[:-1], lengths)
-    segment_counts = numbers(groups["segment_lengths"].value_lengths())
-    first_segment = offsets_of(segment_counts)
-    parents = numbers(groups["segment_parents"].flatten())
-    parents = np.where(parents < 0, -1, parents + first_segment[owners_of(segment_counts)])
-
     pairs = groups["pairs"].flatten()
     pair_base = first_segment[owners_of(numbers(groups["pairs"].value_lengths()))]
     columns = {name: pairs.field(name) for name in PAIR_FACTS.names}

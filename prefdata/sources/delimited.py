@@ -46,17 +46,15 @@ def delimited_rows(
     line = header.lines_above + 1
     try:
         titles = _trimmed(next(reader, []))
-        names = [title or f"column_{index + 1}" for index, title in enumerate(titles)]
+        names = _named(titles)
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise Damaged(f"the header has the column {repeated[0]!r} twice. Rename one")
         known = {title.casefold() for title in titles if title}
         line = header.lines_above + reader.line_num + 1
         for cells in reader:
             if _is_another_header(cells, known, is_header):
-                notes["repeated_headers"] += (
-                    1  # Files joined by `cat` may order columns differently.
-                )
-                names = [title or f"column_{i + 1}" for i, title in enumerate(_trimmed(cells))]
+                notes["repeated_headers"] += 1
+                names = _named(_trimmed(cells))  # Files joined by `cat` may order them differently.
             elif any(cell.strip() for cell in cells) and cells != ["\x1a"]:
                 if converted and any("\r" in cell for cell in cells):
                     cells = [cell.replace("\r\n", "\n").replace("\r", "\n") for cell in cells]
@@ -109,6 +107,10 @@ def _trimmed(cells: list[str]) -> list[str]:
     while names and not names[-1]:
         names.pop()
     return names
+
+
+def _named(titles: list[str]) -> list[str]:
+    return [title or f"column_{number}" for number, title in enumerate(titles, 1)]
 
 
 def _as_json(names: list[str], cells: list[str]) -> bytes | BadRow:

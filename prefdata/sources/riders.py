@@ -36,7 +36,7 @@ def column_of(values: list[Any]) -> pa.Array:
                 return column
         except (pa.ArrowException, OverflowError):
             pass
-    return _as_text(values)
+    return as_text(values)
 
 
 def unify(schemas: Iterable[pa.Schema]) -> pa.Schema:
@@ -59,7 +59,7 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
         if field.name not in table.column_names:
             columns.append(pa.nulls(len(table), field.type))
         elif field.type == pa.string() and not is_text(table[field.name].type):
-            columns.append(_as_text(table[field.name].to_pylist()))
+            columns.append(as_text(table[field.name].to_pylist()))
         else:
             columns.append(one_array(table[field.name]).cast(field.type, safe=False))
     return pa.table(columns, schema=schema)
@@ -86,7 +86,7 @@ def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
-def _as_text(values: list[Any]) -> pa.Array:
+def as_text(values: list[Any]) -> pa.Array:
     texts = [
         value
         if value is None or isinstance(value, str)

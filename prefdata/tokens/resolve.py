@@ -16,7 +16,7 @@ import orjson
 from prefdata import __version__
 from prefdata.errors import PrefdataError, require
 from prefdata.shards.manifest import digest
-from prefdata.storage import Location
+from prefdata.storage import Location, cache_folder
 from prefdata.tokens.chat import ChatTokenizer
 from prefdata.tokens.renderer import renderer_for
 from prefdata.tokens.template_file import read_template
@@ -66,7 +66,7 @@ def load_tokenizer(
 def _describe(name: str) -> dict[str, Any]:
     revision = _revision(name)
     libraries = [metadata.version(library) for library in ("transformers", "tokenizers")]
-    cached = _cache_folder() / f"{digest([revision, libraries, __version__])}.json"
+    cached = cache_folder("tokenizers") / f"{digest([revision, libraries, __version__])}.json"
     if revision is not None:
         with contextlib.suppress(OSError, ValueError):
             return dict(orjson.loads(cached.read_bytes()))
@@ -96,11 +96,6 @@ def _revision(name: str, *, offline: bool = False) -> str | None:
     except Exception:  # transformers meets the same fault next, and its message is the better.
         return None
     return f"{name}@{Path(path).parent.name}"
-
-
-def _cache_folder() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("PREFDATA_CACHE") or home / "prefdata") / "tokenizers"
 
 
 def _ask_transformers(name: str) -> bytes:

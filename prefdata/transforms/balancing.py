@@ -16,8 +16,16 @@ GAP_EDGES = (1, 5, 10, 20, 40, 80, 160, 320, 640)
 _CELLS = 2 * (len(GAP_EDGES) + 1)
 
 
-def gap_bins(gaps: Ints) -> Ints:
-    return np.searchsorted(GAP_EDGES, np.abs(gaps), "right")
+def cells_of(gaps: Ints) -> Ints:
+    """Twice the bin, plus one where the chosen side is longer."""
+    return np.asarray(2 * np.searchsorted(GAP_EDGES, np.abs(gaps), "right") + (gaps > 0))
+
+
+def balanced_counts(counts: Ints) -> Ints:
+    """How many pairs of each cell a balanced set keeps. The last axis is the cells."""
+    kept = np.repeat(np.minimum(counts[..., ::2], counts[..., 1::2]), 2, axis=-1)
+    kept[..., 0] = counts[..., 0]
+    return kept
 
 
 def balance(
@@ -40,12 +48,10 @@ def share_quotas(counts_by_part: list[list[int]]) -> list[dict[str, Any]]:
     """How many rows of each cell every part of the data keeps, so that the whole is balanced."""
     running = np.cumsum([[0] * _CELLS, *counts_by_part], axis=0).astype(object)
     totals = running[-1]
-    kept = np.repeat(totals.reshape(-1, 2).min(axis=1), 2)
-    kept[0] = totals[0]
+    kept = balanced_counts(totals)
     quotas = np.diff(running * kept // np.maximum(totals, 1), axis=0)
     return [{"quotas": part.tolist()} for part in quotas]
 
 
 def _cells(table: pa.Table) -> Ints:
-    chosen, rejected = word_counts(table)
-    return np.asarray(2 * gap_bins(chosen - rejected) + (chosen > rejected))
+    return cells_of(np.subtract(*word_counts(table)))

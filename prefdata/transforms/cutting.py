@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from prefdata.errors import require, require_choice
 from prefdata.schema import any_in_group, group_numbers, is_kind, with_column
-from prefdata.shards.format import SIDES
+from prefdata.shards.format import RC_KINDS, SIDES
 from prefdata.spans import Ints, Mask, Spans, numbers
 from prefdata.tally import Tally
 
@@ -85,7 +85,7 @@ def sides_are_equal(table: pa.Table, among: Mask) -> Mask:
 
 def with_rc_partners(table: pa.Table, reasons: dict[str, Mask]) -> dict[str, Mask]:
     """Rc-BT's two pairs go together: one alone teaches that an instruction is bad, or good."""
-    is_rc = is_kind(table, "rc_chosen", "rc_rejected")
+    is_rc = is_kind(table, *RC_KINDS)
     lost = is_rc & np.any(list(reasons.values()), axis=0)
     return reasons | {"rc_partner_dropped": is_rc & any_in_group(group_numbers(table), lost)}
 

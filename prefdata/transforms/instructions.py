@@ -34,6 +34,10 @@ STATES_A_LENGTH = (
 )
 
 
+def instruction_text(wording: str, limit: int, direction: str) -> str:
+    return wording.replace("{N}", str(limit)).replace("{direction}", direction)
+
+
 def meets(words: Ints, at_most: Mask, limits: Ints) -> Mask:
     """Limits are inclusive."""
     return np.where(at_most, words <= limits, words >= limits)
@@ -107,7 +111,7 @@ def instructed_pairs(
     )
     directions = np.where(at_most, "less", "more").tolist()
     instructions = [
-        wording.replace("{N}", str(limit)).replace("{direction}", direction)
+        instruction_text(wording, limit, direction)
         for limit, direction in zip(limits.tolist(), directions, strict=True)
     ]
     columns = {

@@ -12,9 +12,10 @@ from prefdata.evalsets.strata import FEW_PAIRS
 from prefdata.reports.evaluation import policies
 from prefdata.reports.evaluation.catalogue import METRICS
 from prefdata.reports.evaluation.figures import Figures
-from prefdata.reports.evaluation.inputs import Inputs, StrPath, read_inputs
+from prefdata.reports.evaluation.inputs import Inputs, read_inputs
 from prefdata.reports.evaluation.resampling import RESAMPLES, Estimate, Resampler
 from prefdata.reports.evaluation.rewards import RewardFigures
+from prefdata.storage import StrPath
 
 Report = dict[str, Any]
 

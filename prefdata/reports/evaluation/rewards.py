@@ -5,11 +5,12 @@ import polars as pl
 
 from prefdata.evalsets.format import STYLES
 from prefdata.evalsets.limits import OF_REWRITES
-from prefdata.evalsets.strata import FEW_PAIRS, STRATA, balanced_counts, cells_of
+from prefdata.evalsets.strata import FEW_PAIRS, STRATA
 from prefdata.reports.evaluation.figures import Figures
-from prefdata.reports.evaluation.inputs import PAIR
+from prefdata.reports.evaluation.lining_up import PAIR
 from prefdata.reports.evaluation.lowess import lowess
 from prefdata.reports.evaluation.resampling import Estimate, Floats, Resampler, lowest, ratio
+from prefdata.transforms.balancing import balanced_counts, cells_of
 
 MARGIN = pl.col("chosen_score") - pl.col("rejected_score")
 _GAP = pl.col("chosen_words") - pl.col("rejected_words")

@@ -70,7 +70,6 @@ class Layout:
     roles: Mapping[str, Sequence[str]]  # The usual column names for each role, best first.
     needs: Sequence[Sequence[str]]  # Any one of these sets of roles is enough.
     pairs: Callable[[Row], Iterable[Pair]] | None = None
-    join: Callable[[Sequence[Row]], Sequence[Outcome]] | None = (
-        None  # For rows that refer to others.
-    )
+    # Instead of `pairs`, for rows that refer to others.
+    join: Callable[[Sequence[Row]], Sequence[Outcome]] | None = None
     kept: Sequence[str] = ()  # Roles whose columns still ride along.

@@ -29,7 +29,7 @@ PROMPT_ROLES = {
     "media": ("images", "image", "videos", "audios"),
 }
 _LAST_WORD = re.compile(r"(?<!\S)\S*\Z")
-_NO_REPLY = Message("assistant", "")
+NO_REPLY = Message("assistant", "")
 
 
 def prompt_of(row: Row) -> Conversation:
@@ -37,7 +37,7 @@ def prompt_of(row: Row) -> Conversation:
     value = row.get("prompt")
     prompt = () if value is None else conversation_of(value, "user", row.name("prompt"))
     if is_transcript(value) and (turns := transcript_turns(value)):
-        prompt = turns[:-1] if turns[-1] == _NO_REPLY else turns
+        prompt = turns[:-1] if turns[-1] == NO_REPLY else turns
     if "input" in row.paths:
         prompt = _with_input(prompt, row)
     if "history" in row.paths:
@@ -70,7 +70,7 @@ def _side_of(value: Any, prompt: Conversation, name: str) -> Conversation:
     asked = [message.content.strip() for message in prompt if message.role == "user"]
     if isinstance(value, str) and (not asked or (is_transcript(value) and asked[-1] in value)):
         return transcript_turns(value) or (Message("assistant", value),)
-    return conversation_of(value, "assistant", name) or (_NO_REPLY,)
+    return conversation_of(value, "assistant", name) or (NO_REPLY,)
 
 
 def _with_context(prompt: Conversation, row: Row) -> Conversation:

@@ -1,7 +1,6 @@
 """`prefdata.judge`: a language model's verdicts on what a policy wrote."""
 
 import functools
-import os
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -18,9 +17,9 @@ from prefdata.evalsets.results import (
 from prefdata.llm.client import Client
 from prefdata.llm.prompting import Unusable, transcript, verdict_in
 from prefdata.llm.server import Server
+from prefdata.storage import StrPath
 
 Row = dict[str, Any]
-StrPath = str | os.PathLike[str]
 
 _CARRIED = ("model", "key", "id", "prompt_id", "set", "direction", "word_limit")
 _POINTS = {"win": 1.0, "tie": 0.5, "loss": 0.0}

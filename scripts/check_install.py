@@ -84,6 +84,7 @@ def check_lowest(environment: Environment) -> None:
     package = shlex.quote(f"{ROOT}[{extras}]")
     environment.run(f"{install} --resolution lowest-direct --editable {package}")
     environment.run(f"{install} {TEST_TOOLS}")
+    environment.run(f"{install} --no-deps trl")  # For its chat templates alone.
     for command in (*WITHOUT_TORCH, *WITH_TORCH):
         environment.run(command)
     environment.run("pytest -q -m 'not slow' --ignore-glob '*test_trl.py'", cwd=ROOT)

@@ -40,6 +40,7 @@ class Tally:
         default_factory=lambda: {name: Counter() for name in SECTIONS}
     )
     dropped_rows: list[pa.Table] = field(default_factory=list)
+    aside: dict[str, Mask] = field(default_factory=dict)
 
     def count(self, section: str, name: str, amount: Any = 1) -> None:
         if amount:
@@ -74,6 +75,11 @@ class Tally:
             for column in DROPPED_SCHEMA
         ]
         self.dropped_rows.append(pa.table(columns, schema=DROPPED_SCHEMA))
+
+    def set_aside(self, part: str, rows: Mask) -> None:
+        """Note rows of the step's input that a branch may take."""
+        self.aside[part] = rows
+        self.count("set_aside", part, rows.sum())
 
     def skip(self, candidates: Mask, reasons: Mapping[str, Mask]) -> Mask:
         """Count the candidates that a step leaves as they are, and return the others."""

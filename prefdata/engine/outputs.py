@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from prefdata.engine.plan import Plan
-from prefdata.engine.steps import Step
+from prefdata.engine.steps import Branch, Step
 from prefdata.shards.format import EVAL_TEXT, PACK_FOLDERS
 from prefdata.transforms.cutting import drop_endings
 
@@ -16,22 +16,15 @@ def with_outputs(plan: Plan) -> Plan:
     changes = {id(pack): replace(pack, output=PACK_FOLDERS["train"])}
     if (split := last.get("split")) and split.options["part"] == "train":
         has_no_endings = "poet" in last and last["poet"].options["eos"] == "drop"
-        branches = {
-            "eval": (
-                replace(_with(split, part="eval"), output=EVAL_TEXT),
-                tokenize,
-                *[Step("drop_endings", drop_endings)] * has_no_endings,
-                _with(limit, truncate=False),
-                replace(pack, output=PACK_FOLDERS["eval"]),
-            ),
-            "sft": (
-                _with(split, part="sft"),
-                _with(tokenize, chosen_only=True),
-                limit,
-                replace(pack, output=PACK_FOLDERS["sft"]),
-            ),
-        }
-        wanted = tuple(steps for part, steps in branches.items() if split.options[part])
+        held_out = (
+            tokenize,
+            *[Step("drop_endings", drop_endings)] * has_no_endings,
+            _with(limit, truncate=False),
+            replace(pack, output=PACK_FOLDERS["eval"]),
+        )
+        sft = (_with(tokenize, chosen_only=True), limit, replace(pack, output=PACK_FOLDERS["sft"]))
+        branches = (Branch("eval", held_out, EVAL_TEXT), Branch("sft", sft))
+        wanted = tuple(branch for branch in branches if split.options[branch.part])
         changes[id(split)] = replace(split, branches=wanted)
     return replace(plan, steps=tuple(changes.get(id(step), step) for step in plan.steps))
 

@@ -72,7 +72,10 @@ def with_tokenizer_fallback(run: Callable[[Plan], T], plan: Plan) -> T:
         options = dict(step.options)
         if "tokenizer" in options:
             options["tokenizer"] = dataclasses.replace(options["tokenizer"], use_fastokens=False)
-        branches = tuple(tuple(map(by_reference, branch)) for branch in step.branches)
+        branches = tuple(
+            dataclasses.replace(branch, steps=tuple(map(by_reference, branch.steps)))
+            for branch in step.branches
+        )
         return dataclasses.replace(step, options=options, branches=branches)
 
     try:

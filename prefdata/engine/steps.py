@@ -35,10 +35,19 @@ class Step:
     census: Census | None = None
     regroup: bool = False  # Equal pairs must first be brought into one bucket again.
     output: str | None = None  # Where the step's result is written.
-    branches: tuple[tuple["Step", ...], ...] = ()  # Further steps that take this step's input.
+    branches: tuple["Branch", ...] = ()
 
     def describe(self) -> dict[str, Any]:
         return {"step": self.name} | {key: _as_json(value) for key, value in self.options.items()}
+
+
+@dataclass(frozen=True)
+class Branch:
+    """Further steps, for a part that a step sets aside."""
+
+    part: str
+    steps: tuple[Step, ...]
+    output: str | None = None  # Where the part is written as it is.
 
 
 def run_steps(
@@ -51,11 +60,14 @@ def run_steps(
     """`shared` has each census's options, by position. With no `emit`, branches are left out."""
     tallies, branch_tallies = [], []
     for position, step in enumerate(steps):
-        for branch in step.branches if emit else ():
-            # A branch's first step only picks its part, which this step has counted.
-            branch_tallies += run_steps(table, branch, {}, emit)[1][1:]
         tally = Tally(step.name, split, len(table))
-        table = step.function(table, tally, **step.options, **shared.get(position, {}))
+        result = step.function(table, tally, **step.options, **shared.get(position, {}))
+        for branch in step.branches if emit else ():
+            part = table.filter(tally.aside[branch.part])
+            if branch.output and emit:
+                emit(branch.output, part)
+            branch_tallies += run_steps(part, branch.steps, {}, emit, branch.part)[1]
+        table = result
         tally.rows_out = tally.rows_out or len(table)  # Packs count the pairs in them.
         tallies.append(tally)
         split = step.options.get("part", split)

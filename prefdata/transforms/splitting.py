@@ -54,7 +54,7 @@ def split(
     parts: dict[str, Mask] = {"train": ~held_out & ~for_sft, "eval": held_out, "sft": for_sft}
     for name in PARTS:
         if name != part:
-            tally.count("set_aside", name, parts[name].sum())
+            tally.set_aside(name, parts[name])
     return table.filter(parts[part])
 
 

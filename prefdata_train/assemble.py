@@ -93,7 +93,7 @@ def run(settings: FitSettings, objective: str | Objective) -> dict[str, Any]:
         if ranks.is_first:
             trained = export.with_weights(fresh[0], settings, kind, engine.weights())
             with staged(folder.model) as staging:
-                export.save(trained, tokenizer, shards.manifest, kind, staging)
+                export.save(trained, tokenizer, shards.manifest, method.objective, staging)
         else:
             collections.deque(engine.weights(), maxlen=0)  # Gathering a weight takes every rank.
         return _result(folder, ranks)

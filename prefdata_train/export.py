@@ -14,7 +14,7 @@ from prefdata.errors import require
 from prefdata.shards.manifest import Manifest
 from prefdata_train.config import FitSettings
 from prefdata_train.models import add_lora, load_model, model_fingerprint
-from prefdata_train.objectives import HeadKind
+from prefdata_train.objectives import HeadKind, Objective, implicit_reward
 
 _log = logging.getLogger(__name__)
 
@@ -44,13 +44,13 @@ def with_weights(
     return wrapper.merge_and_unload() if settings.lora_merge else wrapper
 
 
-def save(model: Any, tokenizer: Any, shards: Manifest, kind: HeadKind, to: Path) -> None:
+def save(model: Any, tokenizer: Any, shards: Manifest, objective: Objective, to: Path) -> None:
     """Write the model with the chat template and special tokens that it was trained with."""
     made_with = shards["tokenizer"]
     tokenizer.chat_template = made_with["chat_template"]
     for name, token in made_with["special_tokens"].items():
         setattr(tokenizer, name, token)
-    if kind == "policy":
+    if objective.head == "policy":
         _settle_generation(model.generation_config, tokenizer)
     else:
         tokenizer.pad_token = _safe_padding(tokenizer, model.config.get_text_config())
@@ -64,8 +64,10 @@ def save(model: Any, tokenizer: Any, shards: Manifest, kind: HeadKind, to: Path)
             )
     model.save_pretrained(to)
     tokenizer.save_pretrained(to)
-    ending = shards["poet"]["eos"] if shards["poet"] else "keep"
-    (to / "prefdata.json").write_text(json.dumps({"ending": ending}) + "\n")  # For `score`.
+    facts = {"ending": shards["poet"]["eos"] if shards["poet"] else "keep"}
+    if implicit := implicit_reward(objective):
+        facts["implicit"] = implicit
+    (to / "prefdata.json").write_text(json.dumps(facts) + "\n")  # For `score`.
 
 
 def _settle_generation(generation: Any, tokenizer: Any) -> None:

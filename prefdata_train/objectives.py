@@ -141,6 +141,13 @@ class Objective:
         return side.log_ratio if self.reference else _mean_logp(side)
 
 
+def implicit_reward(objective: Objective) -> str | None:
+    """What `score --implicit` calls the value that a policy's objective compares, if anything."""
+    if objective.head != "policy" or objective.rank_by:
+        return "mean-log-ratio" if objective.rank_by is _mean_log_ratio else None
+    return "log-ratio" if objective.reference else "mean-logp"
+
+
 OBJECTIVES = {
     objective.name: objective
     for objective in (

@@ -17,6 +17,7 @@ from prefdata_train.models import DTYPES, load_pretrained, longest_input
 _log = logging.getLogger(__name__)
 _NO_LIMIT = 1 << 30
 _TRAINING_FACTS = "prefdata.json"
+_CHOICES = {"ending": ("keep", "drop"), "implicit": ("log-ratio", "mean-log-ratio", "mean-logp")}
 
 
 def load_tokenizer(name: str, settings: ModelSettings) -> Any:
@@ -54,10 +55,10 @@ def load_trained(name: str, settings: ModelSettings, tokenizer: Any, *, reward: 
     return model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
 
 
-def ending_for(name: str, asked: str | None) -> str:
-    """Whether to "keep" or "drop" the template's ending: as `asked`, or else as in training."""
+def as_trained(name: str, setting: str, asked: str | None, default: str | None) -> str | None:
+    """A setting of `score`: as `asked`, or else as the model's own record says."""
     if asked:
-        _log.info("ending: %s, as --ending says", asked)
+        _log.info("%s: %s, as --%s says", setting, asked, setting)
         return asked
     file = cached_file(
         name,
@@ -65,17 +66,21 @@ def ending_for(name: str, asked: str | None) -> str:
         _raise_exceptions_for_missing_entries=False,
         _raise_exceptions_for_connection_errors=False,  # A cached model must work offline.
     )
-    if file is None:
-        _log.info("ending: keep, as no %s was found with the model", _TRAINING_FACTS)
-        return "keep"
-    damaged = f"{file} does not give the ending as keep or drop. Mend it, or pass --ending."
+    choices = _CHOICES[setting]
+    damaged = (
+        f"{file} does not give the {setting} as {' or '.join(choices)}. "
+        f"Mend it, or pass --{setting}."
+    )
     try:
-        ending: str = json.loads(Path(file).read_bytes())["ending"]
-    except (ValueError, KeyError, TypeError) as error:
+        value: str | None = json.loads(Path(file).read_bytes()).get(setting) if file else None
+    except (ValueError, AttributeError) as error:
         raise PrefdataError(damaged) from error
-    require(ending in ("keep", "drop"), damaged)
-    _log.info("ending: %s, as the model was trained", ending)
-    return ending
+    require(value is None or value in choices, damaged)
+    if value:
+        _log.info("%s: %s, as the model was trained", setting, value)
+    elif default:
+        _log.info("%s: %s, as no %s with the model gives it", setting, default, _TRAINING_FACTS)
+    return value or default
 
 
 def longest_sequence(models: list[Any], asked: int | None) -> int:

@@ -18,6 +18,9 @@ class ScoreSettings(ModelSettings):
     reference: str | None = setting(
         None, "MODEL is a policy: score its log-ratio to this one", metavar="NAME"
     )
+    implicit: Literal["log-ratio", "mean-log-ratio", "mean-logp"] | None = setting(
+        None, "a policy's reward (default: as MODEL was trained, or else log-ratio)"
+    )
     prefixes: bool = setting(False, "also score the replies' first tokens, and POET's cut")
     prefix_tokens: str = setting("8,16,32,64,128,256,512", "how many", metavar="N,N,...")
     ending: Literal["keep", "drop"] | None = setting(

@@ -36,12 +36,16 @@ def reward_scores(model: Any, longest: int, tokens: int, reply_type: int | None)
     return lambda texts: [_own_forward(model, text, reply_type) for text in texts]
 
 
-def implicit_scores(policy: Any, reference: Any, longest: int, tokens: int) -> Scores:
-    """The reply's log-probability under the policy, less that under the reference."""
-    ours, theirs = (
-        _Shared(Scorer(model, "policy", tokens), longest, tokens) for model in (policy, reference)
-    )
-    return lambda texts: [a - b for a, b in zip(ours(texts), theirs(texts), strict=True)]
+def implicit_scores(models: Sequence[Any], longest: int, tokens: int, *, mean: bool) -> Scores:
+    """The reply's log-probability under a policy, less that under its reference if one follows."""
+    policy, *references = (_Shared(Scorer(m, "policy", tokens), longest, tokens) for m in models)
+
+    def scores(texts: Sequence[Text]) -> list[float]:
+        sums = np.array(policy(texts)) - sum(np.array(reference(texts)) for reference in references)
+        lengths = [len(text.ids) - text.start for text in texts]
+        return list((sums / lengths if mean else sums).tolist())
+
+    return scores
 
 
 @torch.no_grad()

@@ -85,7 +85,7 @@ class _RowScorer:
     def __init__(self, settings: ScoreSettings) -> None:
         self._settings = settings
         tokenizer = loading.load_tokenizer(settings.model, settings)
-        self._ending = loading.ending_for(settings.model, settings.ending)
+        self._ending = loading.as_trained(settings.model, "ending", settings.ending, "keep")
         self._encoder = ChatEncoder(tokenizer, settings)
         self._scores, self._longest = self._load(tokenizer)
         # Sets overlap. This saves their second scoring, and makes equal texts tie exactly.
@@ -93,20 +93,30 @@ class _RowScorer:
 
     def _load(self, tokenizer: Any) -> tuple[Scores, int]:
         settings, tokens = self._settings, self._settings.batch_tokens
-        names = [settings.model, *filter(None, [settings.reference])]
-        if settings.reference:
-            require(not self._encoder.is_pair, "--chat-template pair is for reward models alone.")
+        default = "log-ratio" if settings.reference else None
+        implicit = loading.as_trained(settings.model, "implicit", settings.implicit, default)
+        names = [settings.model]
+        require(
+            not (implicit and self._encoder.is_pair),
+            "--chat-template pair is for reward models alone.",
+        )
+        if implicit and implicit.endswith("ratio"):
+            require(
+                settings.reference,
+                f"{settings.model} is a policy. Pass its starting model as --reference.",
+            )
+            names.append(str(settings.reference))
             require(
                 loading.load_tokenizer(names[1], settings).get_vocab() == tokenizer.get_vocab(),
                 f"{names[0]} and {names[1]} have different tokenizers. "
                 "Pass the model that the policy started from as --reference.",
             )
-        reward = not settings.reference
+        reward = not implicit
         models = [loading.load_trained(name, settings, tokenizer, reward=reward) for name in names]
         longest = loading.longest_sequence(models, settings.max_length)
-        if reward:
+        if not implicit:
             return reward_scores(models[0], longest, tokens, self._encoder.reply_type()), longest
-        return implicit_scores(models[0], models[1], longest, tokens), longest
+        return implicit_scores(models, longest, tokens, mean=implicit != "log-ratio"), longest
 
     def score(self, rows: list[Row]) -> list[Row]:
         results, wanted = [], list[Wanted]()

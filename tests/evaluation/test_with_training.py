@@ -10,6 +10,7 @@ import transformers
 
 import prefdata
 import prefdata_train
+from prefdata_train.cli import main
 from prefdata_train.evaluation.chats import ChatEncoder
 from prefdata_train.evaluation.common import ModelSettings
 from tests.train import tiny
@@ -43,6 +44,24 @@ def test_the_ids_are_those_of_prepare(real_data, name, template):
             assert list(chat.prompt) == ids[f"{side}_prompt_ids"]
             assert list(chat.body + chat.ending) == ids[f"{side}_ids"]
             assert len(chat.ending) == ids[f"{side}_ending_length"]
+
+
+@pytest.mark.parametrize("objective", ["dpo", "simpo", "ipo"])
+def test_a_policy_is_scored_by_the_reward_that_it_was_trained_on(objective, tmp_path):
+    shards, run, sets, scores = (tmp_path / n for n in ("shards", "run", "s.parquet", "r.parquet"))
+    model = tiny.save_model(tmp_path / "start")
+    train, held_out = prefdata.read(tiny.make_rows(60)).split(0.4)
+    train.tokenize(model).pack().write(shards)
+    prefdata.evalset("plain", held_out).write(sets)
+    trained = prefdata_train.fit(
+        shards, model=model, objective=objective, out=run, batch_size=8, learning_rate=1e-2
+    )
+    score = ["score", str(run / "model"), str(sets), "--out", str(scores), "--name", "policy"]
+    assert main(score) == (0 if objective == "simpo" else 1)  # It alone needs no reference.
+    assert main([*score, "--reference", model, "--overwrite"]) == 0
+    metrics = prefdata.report(scores)["metrics"]
+    for name in ("accuracy", "length_correlation"):
+        assert metrics[name]["policy"]["value"] == pytest.approx(trained[f"eval_{name}"], abs=1e-4)
 
 
 def test_three_commands_give_the_trainers_held_out_figures(command, tmp_path):

@@ -6,8 +6,11 @@ import hashlib
 import json
 import os
 import re
+import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +23,7 @@ from prefdata.errors import PrefdataError, require
 StrPath = str | os.PathLike[str]
 
 _BLOCK_BYTES = 1 << 20
+_HELD_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -98,11 +102,10 @@ class Location:
     def create(self, *, durable: bool = False) -> Iterator[Any]:
         """A binary file that appears whole when the block ends, or not at all."""
         if not self.is_local:
-            # Closing an upload commits it, even after an error, so it starts once all is known.
-            buffer = pa.BufferOutputStream()
-            yield buffer
-            with self._filesystem.open_output_stream(self._path, compression=None) as upload:
-                upload.write(buffer.getvalue())
+            with tempfile.SpooledTemporaryFile(_HELD_BYTES) as held:
+                yield held
+                with ThreadPoolExecutor(1) as thread:  # Which Ctrl-C cannot cut short.
+                    thread.submit(self._upload, held).result()
             return
         target = Path(self.uri)
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -116,6 +119,12 @@ class Location:
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+
+    def _upload(self, file: Any) -> None:
+        """Closing an upload commits it, even after an error, so it starts once all is known."""
+        file.seek(0)
+        with self._filesystem.open_output_stream(self._path, compression=None) as upload:
+            shutil.copyfileobj(file, upload, _HELD_BYTES)
 
     def write_bytes(self, data: bytes | pa.Buffer, *, durable: bool = False) -> None:
         with self.create(durable=durable) as file:

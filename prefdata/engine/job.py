@@ -9,6 +9,7 @@ import gc
 import logging
 import math
 import os
+import socket
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +27,7 @@ from prefdata.engine.scanning import file_state, scan_file, scan_range
 from prefdata.engine.spooling import spool
 from prefdata.engine.steps import Step
 from prefdata.engine.tasks import Receipt, Sink, Stage, read_and_scatter
-from prefdata.errors import require
+from prefdata.errors import Resumable, require
 from prefdata.shards.manifest import digest
 from prefdata.sources.inputs import InMemory, Input
 from prefdata.sources.options import ReadOptions
@@ -77,9 +78,7 @@ class Job:
                 threads.map(lambda file: file.location.hash(xxh3_128()), self._files)
             )
 
-        self.versions = {"prefdata": __version__} | {
-            name: metadata.version(name) for name in _LIBRARIES
-        }
+        self.versions = _installed_versions()
         reading = {"step": "read", "task_bytes": self._task_bytes} | msgspec.to_builtins(options)
         self.recipe = [reading, *(step.describe() for step in steps)]
         names = [file.name for file in self._files]
@@ -88,7 +87,7 @@ class Job:
 
     def run(self, executor: Executor, sink: Sink, progress: Progress | None = None) -> Result:
         self._executor, self._progress = executor, progress or (lambda *_: None)
-        if sum(size for size, _ in self._states) > self._task_bytes:
+        if sum(state[0] for state in self._states) > self._task_bytes:
             executor.warm_up(__name__)  # While this process scans.
         result = Result()
         pieces, size, notes = self._scan(result)
@@ -183,13 +182,15 @@ class Job:
     ) -> list[Receipt]:
         folder = self.folder / f"receipts/{phase}"
         names = [f"{number}.json" for number in range(len(arguments))]
-        finished = folder.files()
+        finished = {name for name, info in folder.files().items() if info.size}
         pending = [
             (folder / n, a) for n, a in zip(names, arguments, strict=True) if n not in finished
         ]
         done = len(names) - len(pending)
         self._progress(title, done, len(names))
-        for _ in self._executor.map(functools.partial(_leave_receipt, task), pending):
+        for _ in self._executor.map(
+            functools.partial(_leave_receipt, task, self.versions), pending
+        ):
             done += 1
             self._progress(title, done, len(names))
         require(
@@ -199,10 +200,23 @@ class Job:
         return [(folder / name).read_json() for name in names]
 
 
-def _leave_receipt(task: Callable[..., Receipt], item: tuple[Location, tuple[Any, ...]]) -> None:
+@functools.cache
+def _installed_versions() -> dict[str, str]:
+    return {"prefdata": __version__} | {name: metadata.version(name) for name in _LIBRARIES}
+
+
+def _leave_receipt(
+    task: Callable[..., Receipt], versions: dict[str, str], item: tuple[Location, tuple[Any, ...]]
+) -> None:
     receipt, arguments = item
-    if receipt.is_file():
+    if receipt.info().size:  # A power cut can leave an empty one.
         return
+    for name, own in _installed_versions().items():
+        if own != versions[name]:
+            raise Resumable(
+                f"A worker on {socket.gethostname()} has {name} {own}, and the job has "
+                f"{versions[name]}, which could give other shards. Install one version everywhere."
+            )
     # A task makes many small objects and no cycles, so collecting only costs time: about a fifth.
     was_collecting = gc.isenabled()
     gc.disable()

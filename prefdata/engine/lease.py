@@ -89,8 +89,10 @@ def _holders(folder: Location) -> dict[str, Any]:
 
 def _machine() -> str:
     """Equal only where process ids mean the same."""
-    namespace = Path("/proc/self/ns/pid")
-    return f"{socket.gethostname()} {namespace.readlink() if namespace.exists() else ''}"
+    with contextlib.suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').readlink()}"
+    return socket.gethostname()
 
 
 def _is_gone(holder: dict[str, Any]) -> bool:

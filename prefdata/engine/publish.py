@@ -6,6 +6,7 @@ the one write that must be atomic, and a single upload to an object store is.
 """
 
 import contextlib
+import errno
 import functools
 import logging
 from collections.abc import Callable, Iterator
@@ -29,6 +30,12 @@ from prefdata.sources.inputs import Input, InputFile, find_inputs
 from prefdata.storage import Location, is_partial
 
 logger = logging.getLogger(__name__)
+
+_REMEDIES = {
+    errno.ENOSPC: "Free some space.",
+    errno.EDQUOT: "Free some space.",
+    errno.ENOENT: "Every worker must see the input, --out and --scratch.",
+}
 
 
 @dataclass(frozen=True)
@@ -66,9 +73,8 @@ def _tidily(out: Location) -> Iterator[None]:
         yield
     except OSError as error:
         problem = (error.strerror or str(error)).rstrip(".")
-        raise Resumable(
-            f"Cannot go on writing {out}: {problem}. Free some space, or mend that."
-        ) from error
+        remedy = _REMEDIES.get(error.errno or 0, "Check the paths, permissions and credentials.")
+        raise Resumable(f"Cannot go on writing {out}: {problem}. {remedy}") from error
     finally:
         with contextlib.suppress(OSError):
             (out / WORK_FOLDER if existed else out).delete_if_empty()
@@ -106,6 +112,14 @@ def _run(
         with open_executor(resources.executor, resources.workers) as executor:
             result = job.run(executor, functools.partial(_stage, staged), resources.progress)
         require_training_pairs(result)
+    except FileNotFoundError as error:
+        if job.folder.uri.split("://")[-1] not in str(error):
+            raise
+        still_held()
+        job.folder.delete()  # Its receipts would promise those files for ever.
+        raise Resumable(
+            f"Temporary files have gone from {scratch}: the job starts over."
+        ) from error
     except PrefdataError as error:
         if not isinstance(error, Resumable):  # The job would fail again, so its work is of no use.
             still_held()
@@ -114,7 +128,10 @@ def _run(
     _warn_of_losses(result)
     manifest = build_manifest(job, plan, result, staged)
     still_held()
-    _commit(out, job.folder, manifest, old_files)
+    _move_into_place(out, job.folder, manifest, old_files)
+    still_held()  # In an object store, moving is copying, and takes long.
+    (out / WORK_FOLDER / MANIFEST).write_json(manifest, durable=True)
+    (out / WORK_FOLDER / MANIFEST).move_to(out / MANIFEST)
     _clean_up(out, scratch, manifest)
 
 
@@ -152,7 +169,9 @@ def _intact_manifest_of(job: Job, out: Location) -> Manifest | None:
     return manifest if is_same else None
 
 
-def _commit(out: Location, job_folder: Location, manifest: Manifest, old_files: set[str]) -> None:
+def _move_into_place(
+    out: Location, job_folder: Location, manifest: Manifest, old_files: set[str]
+) -> None:
     paths = [entry["path"] for entry in manifest["files"]]
     (out / JOURNAL).write_json(sorted({*old_files, *paths}), durable=True)
     staged = job_folder / "staged"
@@ -163,8 +182,6 @@ def _commit(out: Location, job_folder: Location, manifest: Manifest, old_files: 
     if problem := next(file_problems(out, manifest, checksums=False), None):
         job_folder.delete()
         raise Resumable(f"The job's files in {out} were disturbed: {problem}.")
-    (out / WORK_FOLDER / MANIFEST).write_json(manifest, durable=True)
-    (out / WORK_FOLDER / MANIFEST).move_to(out / MANIFEST)
 
 
 def _clean_up(out: Location, scratch: Location, manifest: Manifest) -> None:

@@ -26,7 +26,8 @@ class RayExecutor:
                 ray.init(os.environ.get("RAY_ADDRESS", "auto"), logging_level=logging.ERROR)
             except ConnectionError as error:
                 raise PrefdataError(
-                    "Found no Ray cluster. Start one with `ray start --head`, or set RAY_ADDRESS."
+                    f"Found no Ray cluster to join ({' '.join(str(error).split())[:300]}). Start "
+                    "one with `ray start --head`, or set RAY_ADDRESS and the cluster's token."
                 ) from error
         options = {"num_cpus": 1, "max_retries": _RETRIES, "scheduling_strategy": "SPREAD"}
         self._remote = ray.remote(**options, runtime_env={"env_vars": ONE_THREAD})(_call)

@@ -7,6 +7,7 @@ each range of bytes.
 import itertools
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -28,7 +29,9 @@ _RANGE_SLACK = 1.5  # So that this overhead does not cut a sliver off every rang
 
 def file_state(file: InputFile) -> list[int]:
     info = file.location.info()
-    return [info.size, info.mtime_ns]
+    # A copy can keep a file's time of writing, but not its time of change.
+    changed = Path(file.location.uri).stat().st_ctime_ns if file.location.is_local else 0
+    return [info.size, info.mtime_ns, changed]
 
 
 def scan_file(

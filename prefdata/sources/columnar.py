@@ -33,6 +33,9 @@ def parse_columns(batch: pa.RecordBatch) -> pa.RecordBatch | None:
     texts = batch["__json"]
     offsets = np.frombuffer(texts.buffers()[1], np.int32)[texts.offset :]
     data = texts.buffers()[2][offsets[0] : offsets[len(texts)]]
+    # The texts are parsed as one, so half of a broken row could otherwise complete another.
+    if not pc.all(pc.starts_with(texts, "{")).as_py():
+        return None
     try:
         table = pyarrow.json.read_json(
             pa.BufferReader(data),
@@ -44,8 +47,7 @@ def parse_columns(batch: pa.RecordBatch) -> pa.RecordBatch | None:
         table.validate(full=True)
     except pa.ArrowException:
         return None
-    is_whole = len(table) == len(batch) and batch["__problem"].null_count == len(batch)
-    return table.combine_chunks().to_batches()[0] if is_whole else None
+    return table.combine_chunks().to_batches()[0] if len(table) == len(batch) else None
 
 
 def fits(binding: Binding) -> bool:

@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -124,7 +124,23 @@ def _glob(pattern: str) -> list[str]:
     if "://" not in pattern:
         return sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
     folder = Location.of(re.split(r"[*?\[]", pattern)[0].rpartition("/")[0])
-    return fnmatch.filter((f"{folder}/{path}" for path in folder.files()), pattern)
+    wanted = pattern.removeprefix(f"{folder}/").split("/")
+    files = (path.split("/") for path in folder.files())
+    paths = {tuple(names[:depth]) for names in files for depth in range(1, len(names) + 1)}
+    return sorted(f"{folder}/{'/'.join(path)}" for path in paths if matches_glob(path, wanted))
+
+
+def matches_glob(names: Sequence[str], patterns: Sequence[str]) -> bool:
+    """As on a disk: `*` stays within a name, `**` is any depth, and neither takes hidden names."""
+    if not (names and patterns):
+        return not names and not patterns
+    is_hidden = names[0].startswith(".") and not patterns[0].startswith(".")
+    fits = not is_hidden and fnmatch.fnmatchcase(names[0], patterns[0])
+    if fits and matches_glob(names[1:], patterns[1:]):
+        return True
+    return patterns[0] == "**" and (
+        matches_glob(names, patterns[1:]) or (fits and matches_glob(names[1:], patterns))
+    )
 
 
 def _expand_folder(name: str, folder: Location, selection: Selection) -> list[Input]:

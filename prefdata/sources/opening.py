@@ -45,8 +45,10 @@ def content_blocks(location: Location) -> Iterator[bytes]:
         head = file.read(10)
         file.seek(0)
         blocks = _decompressor(head)
+        # Decompressors read a few kilobytes at a time, and in an object store each is a request.
+        source = file if blocks is _read_blocks else io.BufferedReader(file, 4 * BLOCK_BYTES)
         try:
-            yield from blocks(file)
+            yield from blocks(source)
         except EOFError as error:
             raise Damaged("the compressed file ends too soon. Copy or download it again") from error
         except (zlib.error, gzip.BadGzipFile, zstandard.ZstdError) as error:

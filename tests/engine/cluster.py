@@ -3,6 +3,7 @@
 Ray asks cloud metadata addresses as it starts, so this runs only where loopback is all there is.
 """
 
+import gzip
 import json
 import os
 import socket
@@ -17,6 +18,7 @@ import prefdata
 from prefdata.cli import main
 from prefdata.storage import Location
 from tests.engine.conftest import SmallJob
+from tests.support import texts
 
 ENDPOINT = "http://127.0.0.1:8333"
 
@@ -82,6 +84,9 @@ def scenario(folder, data, tokenizer):
     results["shared disk"] = hashes(folder / "shared")
 
     Location("s3://bucket/in/pairs.jsonl").write_bytes(data.read_bytes())
+    Location("s3://bucket/in/old/pairs.jsonl").write_bytes(b"No glob should take this.")
+    Location("s3://bucket/in/pairs.gz").write_bytes(gzip.compress(data.read_bytes()))
+    assert texts(prefdata.read("s3://bucket/**/*.gz")) == texts(prefdata.read(data))
     job = SmallJob("s3://bucket/in/*.jsonl", tokenizer, {})
     job.pipeline().write(folder / "local")
     results["from s3, by one local worker"] = hashes(folder / "local")

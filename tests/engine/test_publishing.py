@@ -125,3 +125,36 @@ def test_a_job_that_lost_its_lease_does_not_commit(job, tmp_path, monkeypatch):
     with pytest.raises(PrefdataError, match="took over"):
         job.pipeline().write(tmp_path, progress=take_over)
     assert not (tmp_path / "manifest.json").exists()
+
+
+def interrupted(job, out):
+    def stop(phase, done, total):
+        if (phase, done) == ("Processing", 1):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        job.pipeline().write(out, progress=stop)
+
+
+def test_an_empty_receipt_counts_for_nothing(job, tmp_path):
+    interrupted(job, tmp_path)
+    next(tmp_path.glob("**/receipts/process-1/0.json")).write_text("")
+    job.pipeline().write(tmp_path)
+    assert folder_hashes(tmp_path) == job.expected
+
+
+def test_a_job_whose_temporary_files_are_gone_starts_over(job, tmp_path):
+    interrupted(job, tmp_path)
+    next(tmp_path.glob("**/buckets-0/0.arrow")).unlink()
+    with pytest.raises(PrefdataError, match="starts over"):
+        job.pipeline().write(tmp_path)
+    job.pipeline().write(tmp_path)
+    assert folder_hashes(tmp_path) == job.expected
+
+
+def test_a_worker_with_other_versions_is_refused(job, tmp_path, monkeypatch):
+    def upgrade_the_worker(*_):
+        monkeypatch.setattr("prefdata.engine.job._installed_versions", lambda: {"pyarrow": "0.1"})
+
+    with pytest.raises(PrefdataError, match=r"has pyarrow 0\.1, and the job has"):
+        job.pipeline().write(tmp_path, progress=upgrade_the_worker)

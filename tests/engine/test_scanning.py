@@ -1,12 +1,17 @@
 """A file that is scanned in ranges of bytes reads as the same file does in one go."""
 
+import glob
 import gzip
 import json
+import os
 import random
+import shutil
+from pathlib import Path
 
 import pytest
 
 import prefdata
+from prefdata.sources.inputs import matches_glob
 from prefdata.sources.opening import line_blocks
 from prefdata.storage import Location
 from tests.support import pair, random_pairs, texts, write_jsonl
@@ -69,3 +74,36 @@ def test_other_encodings_are_not_cut_by_bytes(tmp_path, small_tasks, encoding):
     file = tmp_path / "pairs"
     file.write_bytes("\n".join(json.dumps(r, ensure_ascii=False) for r in rows).encode(encoding))
     assert texts(prefdata.read(file, encoding=encoding))[-1][1] == "Café."
+
+
+def test_a_file_replaced_with_its_size_and_time_is_noticed(job, tmp_path):
+    data = Path(shutil.copy(job.data, tmp_path / "pairs.jsonl"))
+
+    def replace(phase, done, total):
+        if (phase, done) == ("Scanning lines", 1):
+            times = data.stat()
+            data.write_bytes(data.read_bytes().replace(b"fox", b"cat"))
+            os.utime(data, ns=(times.st_atime_ns, times.st_mtime_ns))
+
+    packed = prefdata.read(data).tokenize(job.tokenizer).pack()
+    with pytest.raises(prefdata.PrefdataError, match="changed while it was read"):
+        packed.write(tmp_path / "out", progress=replace)
+
+
+def test_two_broken_lines_do_not_make_a_pair(tmp_path):
+    lines = [json.dumps(row) for row in random_pairs(20)]
+    lines[12] += json.dumps(pair())
+    lines[15] = json.dumps(pair(chosen="line one|line two")).replace("|", "\n")
+    (tmp_path / "pairs").write_text("\n".join(lines))
+    with pytest.raises(prefdata.PrefdataError, match="line 16"):
+        prefdata.read(tmp_path / "pairs").collect()
+
+
+@pytest.mark.parametrize("pattern", ["*.jsonl", "**/*.jsonl", "*/a.*", "o*", ".*/*", "**/d/**/?.*"])
+def test_a_glob_in_an_object_store_matches_as_on_a_disk(pattern, tmp_path):
+    for name in ("a.jsonl", "b.csv", "old/a.jsonl", "old/d/e/c.jsonl", ".hidden/a.jsonl"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    paths = [path.relative_to(tmp_path) for path in tmp_path.rglob("*")]
+    found = {str(path) for path in paths if matches_glob(path.parts, pattern.split("/"))}
+    assert found == set(glob.glob(pattern, root_dir=tmp_path, recursive=True)) != set()  # noqa: PTH207

@@ -1,11 +1,12 @@
 """Install prefdata as a user would, into new environments outside the clone, and run the main job.
 
-wheel   from a wheel that is built here
-git     from the clone's last commit, with `pip install git+file://...`
+wheel   from a wheel of the clone's last commit
+git     from that commit, with `pip install git+file://...`
 lowest  with the lowest versions that pyproject.toml allows; also runs the tests that need no TRL
 """
 
 import argparse
+import re
 import shlex
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ import tempfile
 import tomllib
 import venv
 from pathlib import Path
+from typing import Any
 
 from environment import ROOT, TORCH
 
@@ -60,6 +62,8 @@ def check_package(source: str, environment: Environment) -> None:
     for command in WITHOUT_TORCH:
         environment.run(command)
     advice = environment.run(FIT, fails=True).partition("Run: ")[2]
+    if not advice:
+        sys.exit("The missing extra's error gave no command.")
     environment.install(TORCH)
     environment.run(f"{advice} --no-compile")
     for command in WITH_TORCH:
@@ -67,7 +71,9 @@ def check_package(source: str, environment: Environment) -> None:
 
 
 def check_wheel(environment: Environment) -> None:
-    environment.run(f"pip wheel --no-deps {shlex.quote(str(ROOT))}")
+    subprocess.run(["git", "clone", "--quiet", ROOT, environment.folder / "clone"], check=True)
+    environment.run("pip wheel --no-deps ./clone")
+    shutil.rmtree(environment.folder / "clone")
     (wheel,) = environment.folder.glob("*.whl")
     check_package(str(wheel), environment)
 
@@ -85,9 +91,23 @@ def check_lowest(environment: Environment) -> None:
     environment.run(f"{install} --resolution lowest-direct --editable {package}")
     environment.run(f"{install} {TEST_TOOLS}")
     environment.run(f"{install} --no-deps trl")  # For its chat templates alone.
+    _require_lowest(environment, project)
     for command in (*WITHOUT_TORCH, *WITH_TORCH):
         environment.run(command)
     environment.run("pytest -q -m 'not slow' --ignore-glob '*test_trl.py'", cwd=ROOT)
+
+
+def _require_lowest(environment: Environment, project: dict[str, Any]) -> None:
+    """A bound that another package lifts is one that nothing has tested."""
+    installed = {
+        re.sub(r"[-_.]+", "-", folder.name.split("-")[0].lower()): folder.stem.split("-")[1]
+        for folder in environment.folder.glob("env/lib/*/site-packages/*.dist-info")
+    }
+    for own in (project["dependencies"], *project["optional-dependencies"].values()):
+        for name, _, bound in (requirement.partition(">=") for requirement in own):
+            is_ours = own is not project["optional-dependencies"]["dev"]
+            if is_ours and not f"{installed[name]}.".startswith(f"{bound}."):
+                sys.exit(f"{name} {installed[name]} was installed, and its bound is {bound}.")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from prefdata.commands.evalset import EvalsetSettings
 from prefdata.commands.judge import JudgeSettings
 from prefdata.commands.prepare import PrepareSettings
 from prefdata.commands.report import ReportSettings
-from prefdata.errors import PrefdataError, require, suggestion
+from prefdata.errors import PrefdataError
 from prefdata.llm.server import Server
 from prefdata.settings import convert, flag, names_of, setting
 from prefdata_train.config import FitSettings
@@ -34,6 +34,15 @@ _COMMANDS: dict[str, tuple[str, tuple[type[Any], ...]]] = {
 }
 
 
+def keys_of(command: str) -> list[str]:
+    return [name for settings in _COMMANDS[command][1] for name in names_of(settings)]
+
+
+def listed(value: Any) -> list[Any]:
+    """A recipe may give one value where there could be several."""
+    return value if isinstance(value, list) else [value]
+
+
 @dataclass(frozen=True)
 class Command:
     name: str
@@ -41,11 +50,7 @@ class Command:
     place: str  # Where the recipe asks for it.
 
     def __post_init__(self) -> None:
-        classes = _COMMANDS[self.name][1]
-        known = [name for settings in classes for name in names_of(settings)]
-        for key in self.values:
-            require(key in known, f"{self.place}: unknown key {key!r}. {suggestion(key, known)}")
-        for settings in classes:
+        for settings in _COMMANDS[self.name][1]:
             own = {key: value for key, value in self.values.items() if key in names_of(settings)}
             try:
                 if own:
@@ -69,7 +74,7 @@ class Command:
         if isinstance(value, bool):
             yield flag(field.name if value else f"no_{field.name}")
             return
-        for item in value if isinstance(value, list) else [value]:
+        for item in listed(value):
             if field.metadata["positional"]:
                 yield str(item)
             elif str(item).startswith("-"):

@@ -1,188 +1,151 @@
-"""From a recipe's tables to the commands that lead from its data to its report."""
+"""From a recipe to the commands that lead from its data to its report."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from prefdata.errors import require, require_choice, suggestion
-from prefdata.settings import RECIPE_TABLES, table_of
+from prefdata.errors import require, require_choice
 from prefdata_train.config import LOSS_PARAMETERS, OBJECTIVE_NAMES
-from prefdata_train.recipes.commands import Command
+from prefdata_train.recipes.commands import Command, listed
+from prefdata_train.recipes.recipe import START, Recipe, Table
 
-Table = dict[str, Any]
-
-START = "start"  # The name of the model that the others start from.
-_OF_A_MODEL = ("prepare", "fit", "score", "generate", "judge")
 _OF_A_LOSS = (*LOSS_PARAMETERS, "rc_scoring")
 _REWARD_OBJECTIVES = ("reward", "odin")
-# With other values, one model would train on pairs that the others are tested on.
-_DECIDE_THE_SPLIT = ("seed", "eval_fraction", "map")
-_PLACED_BY_THE_PLAN = ("out", "shards", "generations", "name")
+_AUGMENTING = ("rcbt", "lift", "lift_plus")
 
 
 class Plan:
-    """`overrides` has the recipe's shape, and wins over it."""
-
-    def __init__(self, path: str, recipe: Table, overrides: Table, out: Path) -> None:
-        self._path, self._recipe, self._overrides, self._out = path, recipe, overrides, out
-        self.models = list(recipe.get("models") or ["model"])
-        require(
-            isinstance(recipe.get("models", {}), dict),
-            f"{path}: write each model as a table, such as [models.baseline].",
-        )
-        for place, document in ((path, recipe), ("--set", overrides)):
-            self._check_shape(place, document)
+    def __init__(self, recipe: Recipe, out: Path, *, sft: bool) -> None:
+        self._recipe, self._out = recipe, out
+        self._tuned = str(out / START / "run/model") if sft and recipe.has("sft") else None
         self._sets = str(out / "sets.parquet")
 
-    def commands(self, models: Sequence[str], *, sft: bool) -> list[Command]:
-        """The steps for these models, all checked before any is run."""
+    def commands(self, models: Sequence[str]) -> list[Command]:
         for model in models:
-            require_choice("model", model, self.models)
-        tunes_first = sft and self._has("sft")
-        start = str(self._out / START / "run/model") if tunes_first else None
-        commands = [self._prepare(model) for model in [START] * tunes_first + [*models]]
-        held_out = {"kind": "all", "inputs": [commands[0].values["out"]]}
-        commands.append(self._command("evalset", None, held_out, out=self._sets, overwrite=True))
-        if tunes_first:
-            commands.append(self._sft())
+            require_choice("model", model, self._recipe.models)
+        # The sets come from the shared settings, whichever models are run.
+        commands = [*map(self._prepare, [START, *models]), self._evalset()]
+        commands += [self._sft()] if self._tuned else []
 
-        fits = {model: self._fit(model, start) for model in models}
-        policies = [m for m, fit in fits.items() if _objective(fit) not in _REWARD_OBJECTIVES]
-        starts = {fits[model].values["model"] for model in policies}
-        baseline = [self._generate(START, next(iter(starts)))] if len(starts) == 1 else []
-        commands += baseline
+        fits = {model: self._fit(model) for model in models}
+        starts = {fit.values["model"] for fit in fits.values() if _is_policy(fit)}
+        has_baseline = len(starts) == 1 and self._generates(START)
         files = []
         for model, fit in fits.items():
-            steps = list(
-                self._evaluation(model, fit, model in policies, has_baseline=bool(baseline))
-            )
+            steps = list(self._evaluation(model, fit, has_baseline=has_baseline))
             commands += [fit, *steps]
             files += [f"{model}={step.values['out']}" for step in (*steps, fit)]
-        files += [f"{START}={step.values['out']}" for step in baseline]
-        more = self._table("report", None).get("files", [])
-        files += more if isinstance(more, list) else [more]
+        if has_baseline:  # Before any judge needs it, and last in the report.
+            baseline = self._generate(START, starts.pop())
+            commands.insert(commands.index(fits[models[0]]), baseline)
+            files.append(f"{START}={baseline.values['out']}")
+        files += listed(self._recipe.table("report").get("files", []))
         page = {"html": str(self._out / "report.html")}
         return [*commands, self._command("report", None, page, files=files, overwrite=True)]
 
     def _prepare(self, model: str) -> Command:
-        start = self._table("fit", model).get("model")
-        require(start, f"{self._path} names no starting model. Set `model` under [fit].")
+        recipe = self._recipe
+        owner = recipe.models[0] if model == START else model
+        start = recipe.table("fit", owner).get("model")
+        require(start, f"{recipe.path} names no starting model. Set `model` under [fit].")
         require(
-            self._table("prepare", model).get("inputs"),
-            f"{self._path} names no data. Set `inputs` under [prepare].",
+            recipe.table("prepare").get("inputs"),
+            f"{recipe.path} names no data. Set `inputs` under [prepare].",
         )
-        shards = str(self._out / model / "shards")
-        return self._command("prepare", model, {"tokenizer": start}, out=shards)
+        defaults = {"tokenizer": start} | self._as_prepared(owner, "chat_template")
+        return self._command("prepare", model, defaults, out=self._folders(model)["shards"])
+
+    def _evalset(self) -> Command:
+        defaults = {"kind": "all", "inputs": [self._folders(START)["shards"]]}
+        tables = (self._recipe.table("prepare", model) for model in self._recipe.models)
+        wordings = {t.get("wording") for t in tables if any(map(t.get, _AUGMENTING))}
+        require(
+            len(wordings) < 2 or "wording" in self._recipe.table("evalset"),
+            f"{self._recipe.path}: the models word their length instructions differently. "
+            "Choose the `wording` to test them in, under [evalset].",
+        )
+        if wording := next(filter(None, wordings), None):
+            defaults["wording"] = wording
+        return self._command("evalset", None, defaults, out=self._sets, overwrite=True)
 
     def _sft(self) -> Command:
+        recipe = self._recipe
         require(
-            self._table("prepare", None).get("sft_fraction"),
-            f"{self._path}: [sft] has no pairs to train on. Set `sft_fraction` under [prepare].",
+            recipe.table("prepare").get("sft_fraction"),
+            f"{recipe.path}: [sft] has no pairs to train on. Set `sft_fraction` under [prepare].",
         )
-        values: Table = {}
-        for document in (self._recipe, self._overrides):
-            shared = table_of(document, "fit", self._path)
-            values |= {key: value for key, value in shared.items() if key not in _OF_A_LOSS}
-            values |= table_of(document, "sft", self._path)
-        values |= self._folders(START)
-        return Command("fit", values | {"objective": "sft"}, f"{self._path}, [sft]")
+        values = {key: value for key, value in recipe.table("fit").items() if key not in _OF_A_LOSS}
+        values |= recipe.table("sft") | self._folders(START) | {"objective": "sft"}
+        if values.get("lora_rank"):  # The others cannot start from an adapter.
+            values["lora_merge"] = True
+        return Command("fit", values, f"{recipe.path}, [sft]")
 
-    def _fit(self, model: str, start: str | None) -> Command:
-        own = self._tables(self._recipe, "fit", model)[1]
+    def _fit(self, model: str) -> Command:
+        own, shared = (self._recipe.table("fit", name).get("model") for name in (model, None))
         require(
-            not (start and "model" in own),
-            f"{self._path}: {model} names a starting model of its own, but starts from [sft]'s. "
-            "Give it a recipe of its own.",
+            not self._tuned or own == shared,
+            f"{self._recipe.path}: {model} names a starting model of its own, but starts from "
+            "[sft]'s. Give it a recipe of its own.",
         )
-        defaults = {"reference_cache": str(self._out / "reference")}
-        fixed = self._folders(model) | ({"model": start} if start else {})
-        fit = self._command("fit", model, defaults, **fixed)
-        require_choice(f"objective of {model}", _objective(fit), OBJECTIVE_NAMES)
+        defaults = {"reference_cache": str(self._out / "reference"), "objective": "dpo"}
+        fit = self._command(
+            "fit", model, defaults, **self._folders(model), model=self._tuned or own
+        )
+        require_choice(f"objective of {model}", fit.values["objective"], OBJECTIVE_NAMES)
         return fit
+
+    def _evaluation(self, model: str, fit: Command, *, has_baseline: bool) -> Iterator[Command]:
+        trained = f"{fit.values['out']}/model"
+        reference = {"reference": fit.values["model"]} if _is_policy(fit) else {}
+        yield self._on_sets("score", model, trained, "scores.parquet", reference)
+        if not (_is_policy(fit) and self._generates(model)):
+            return
+        yield (replies := self._generate(model, trained))
+        if judge := self._recipe.table("judge", model):
+            defaults = {}
+            if not judge.keys() & {"criterion", "baseline"}:
+                require(
+                    has_baseline,
+                    f"{self._recipe.path}: the policies start from different models. "
+                    "Give [judge] a `baseline` or a `criterion`.",
+                )
+                defaults["baseline"] = str(self._out / START / "replies.jsonl")
+            out = str(self._out / model / "verdicts.jsonl")
+            files = {"generations": replies.values["out"], "out": out}
+            yield self._command("judge", model, defaults, **files, overwrite=True)
+
+    def _generates(self, model: str) -> bool:
+        """Whether there are prompts for a policy to answer."""
+        kinds = str(self._recipe.table("evalset").get("kind", "all")).split(",")
+        generate, judge = (self._recipe.table(name, model) for name in ("generate", "judge"))
+        has_prompts = "evalsets" in generate or bool({"all", "prompts", "instructions"} & {*kinds})
+        require(
+            has_prompts or not (generate or judge),
+            f"{self._recipe.path}: there is nothing to answer. Add prompts to [evalset]'s `kind`.",
+        )
+        return has_prompts
+
+    def _generate(self, model: str, path: str) -> Command:
+        return self._on_sets("generate", model, path, "replies.jsonl", {})
+
+    def _on_sets(self, verb: str, model: str, path: str, out: str, defaults: Table) -> Command:
+        carried = ("chat_template", "template_date", "allow_control_tokens", "trust_remote_code")
+        defaults = defaults | {"evalsets": [self._sets]} | self._as_prepared(model, *carried)
+        fixed = {"model": path, "name": model, "out": str(self._out / model / out)}
+        return self._command(verb, model, defaults, **fixed, overwrite=True)
+
+    def _as_prepared(self, model: str, *keys: str) -> Table:
+        """A model is tested in the terms that it was trained in."""
+        settings = self._recipe.table("prepare", model) | self._recipe.table("fit", model)
+        return {key: settings[key] for key in keys if key in settings}
 
     def _folders(self, model: str) -> Table:
         return {"shards": str(self._out / model / "shards"), "out": str(self._out / model / "run")}
 
-    def _evaluation(
-        self, model: str, fit: Command, is_policy: bool, *, has_baseline: bool
-    ) -> Iterator[Command]:
-        trained, folder = f"{fit.values['out']}/model", self._out / model
-        defaults = self._as_prepared(model) | (
-            {"reference": fit.values["model"]} if is_policy else {}
-        )
-        scores = str(folder / "scores.parquet")
-        yield self._command("score", model, defaults, **self._naming(model, trained, scores))
-        if not is_policy:
-            return
-        yield (replies := self._generate(model, trained))
-        if self._has("judge"):
-            compares = has_baseline and "criterion" not in self._table("judge", model)
-            defaults = {"baseline": str(self._out / START / "replies.jsonl")} if compares else {}
-            files = {"generations": replies.values["out"], "out": str(folder / "verdicts.jsonl")}
-            yield self._command("judge", model, defaults, **files, overwrite=True)
-
-    def _generate(self, model: str, path: str) -> Command:
-        replies = str(self._out / model / "replies.jsonl")
-        naming = self._naming(model, path, replies)
-        return self._command("generate", model, self._as_prepared(model), **naming)
-
-    def _naming(self, model: str, path: str, out: str) -> Table:
-        return {"model": path, "name": model, "out": out, "overwrite": True}
-
-    def _as_prepared(self, model: str) -> Table:
-        """A model is tested in the terms that it was trained in."""
-        settings = self._table("prepare", model) | self._table("fit", model)
-        carried = ("chat_template", "template_date", "allow_control_tokens", "trust_remote_code")
-        return {"evalsets": [self._sets]} | {k: settings[k] for k in carried if k in settings}
-
-    def _command(
-        self, verb: str, model_name: str | None, defaults: Table, /, **fixed: Any
-    ) -> Command:
-        place = f"{self._path}, [{verb}]" + (f" of {model_name}" if model_name else "")
-        return Command(verb, defaults | self._table(verb, model_name) | fixed, place)
-
-    def _table(self, name: str, model: str | None) -> Table:
-        tables = self._tables(self._recipe, name, model) + self._tables(
-            self._overrides, name, model
-        )
-        return {key: value for table in tables for key, value in table.items()}
-
-    def _tables(self, document: Table, name: str, model: str | None) -> list[Table]:
-        """What a document says for all models, and for this one."""
-        own = document.get("models", {}).get(model, {})
-        return [table_of(part, name, self._path) for part in (document, own)]
-
-    def _has(self, table: str) -> bool:
-        return table in self._recipe or table in self._overrides
-
-    def _check_shape(self, place: str, document: Table) -> None:
-        _check_tables(place, {k: v for k, v in document.items() if k != "models"}, RECIPE_TABLES)
-        for model, tables in document.get("models", {}).items():
-            require_choice("model", model, self.models)
-            require(
-                re.fullmatch(r"\w[\w+-]*", model) and model not in (START, "reference"),
-                f"{place}: {model!r} cannot name a model's folder. Choose another name.",
-            )
-            require(isinstance(tables, dict), f"{place}: write the model as [models.{model}].")
-            _check_tables(f"{place}, [models.{model}]", tables, _OF_A_MODEL)
-            for key in _DECIDE_THE_SPLIT:
-                require(
-                    key not in table_of(tables, "prepare", place),
-                    f"{place}: with a `{key}` of its own, {model} could train on the pairs that "
-                    "it is tested on. Set it under [prepare], for all models.",
-                )
+    def _command(self, verb: str, owner: str | None, defaults: Table, /, **fixed: Any) -> Command:
+        place = f"{self._recipe.path}, [{verb}]" + (f" of {owner}" if owner else "")
+        return Command(verb, defaults | self._recipe.table(verb, owner) | fixed, place)
 
 
-def _check_tables(place: str, document: Mapping[str, Any], known: Sequence[str]) -> None:
-    for name in document:
-        require(name in known, f"{place}: {name!r} is no table here. {suggestion(name, known)}")
-        for key in table_of(document, name, place):
-            require(
-                key not in _PLACED_BY_THE_PLAN,
-                f"{place}: `run` sets {name}'s `{key}` itself, within --out. Leave it out.",
-            )
-
-
-def _objective(fit: Command) -> str:
-    return str(fit.values.get("objective", "dpo"))
+def _is_policy(fit: Command) -> bool:
+    return fit.values["objective"] not in _REWARD_OBJECTIVES

@@ -4,18 +4,17 @@ import argparse
 import logging
 import shlex
 import sys
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import call
-from typing import Any
 
 from prefdata.errors import PrefdataError, require
-from prefdata.settings import add_flags, load, read_recipe, setting
+from prefdata.settings import add_flags, load, setting
 from prefdata.terminal import printable
 from prefdata_train.api import require_train_extra
-from prefdata_train.recipes.commands import Command
+from prefdata_train.recipes.commands import Command, listed
 from prefdata_train.recipes.plan import Plan
+from prefdata_train.recipes.recipe import Recipe
 
 _log = logging.getLogger(__name__)
 
@@ -49,10 +48,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     settings = load(RunSettings, arguments, "run")
     out = Path(settings.out)
-    plan = Plan(settings.file, read_recipe(settings.file), _overrides(settings.set), out)
-    commands = plan.commands(list(dict.fromkeys(settings.only)) or plan.models, sft=settings.sft)
+    recipe = Recipe(settings.file, settings.set)
+    models = list(dict.fromkeys(settings.only)) or recipe.models
+    commands = Plan(recipe, out, sft=settings.sft).commands(models)
     lines = [_command_line(command, settings.launcher) for command in commands]
-    script = "".join(f"{shlex.join(line)}\n" for line in lines)
+    script = "set -e\n" + "".join(f"{shlex.join(line)}\n" for line in lines)
     if settings.dry_run:
         print(printable(script), end="")
         return
@@ -70,25 +70,10 @@ def run(arguments: argparse.Namespace) -> None:
             _execute_unless_current(command, line)
         else:
             _execute(command, line)
+        if command.name == "evalset":
+            from prefdata_train.recipes.leaks import require_unseen_sets
 
-
-def _overrides(assignments: tuple[str, ...]) -> dict[str, Any]:
-    document: dict[str, Any] = {}
-    for assignment in assignments:
-        path, has_value, text = assignment.partition("=")
-        *tables, key = path.strip().split(".")
-        require(
-            has_value and len(tables) == (3 if tables[:1] == ["models"] else 1),
-            f"Write --set {assignment} as TABLE.KEY=VALUE, or models.NAME.TABLE.KEY=VALUE.",
-        )
-        table = document
-        for name in tables:
-            table = table.setdefault(name, {})
-        try:
-            table[key] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:  # A shell has taken the quotes off a string.
-            table[key] = text
-    return document
+            require_unseen_sets(commands)
 
 
 def _command_line(command: Command, launcher: str | None) -> list[str]:
@@ -102,7 +87,7 @@ def _execute_unless_current(command: Command, line: list[str]) -> None:
     out = Path(command.values["out"])
     stamp = out.with_name(f".{out.name}.made-by")
     values = [value for key, value in command.values.items() if key != "out"]
-    names = [name for value in values for name in (value if isinstance(value, list) else [value])]
+    names = [name for value in values for name in listed(value)]
     files = [_fingerprint(Path(name)) for name in names if isinstance(name, str)]
     wanted = repr([command.arguments(), files])
     if out.exists() and stamp.exists() and stamp.read_text() == wanted:

@@ -37,6 +37,10 @@ prepare.rcbt = true
 """
 
 
+WORDED = ("models.rc.prepare.wording=Use {N} words or {direction}.",)
+TUNED = ("sft.epochs=3", "prepare.sft_fraction=0.3")
+
+
 def oasst_messages(count):
     for number, row in enumerate(tiny.make_rows(count)):
         shared = {"lang": "en" if number % 5 else "de", "deleted": False}
@@ -144,23 +148,29 @@ def test_real_processes_and_a_launcher(recipe):
 def test_a_dry_run_prints_commands_and_writes_nothing(recipe, capsys):
     flags = setting_flags("prepare.filter=id != 'a b'", "fit.gradient-checkpointing=false")
     assert main(["run", "recipe.toml", "--out", "out", "--dry-run", *flags]) == 0
-    lines = [shlex.split(line)[3:] for line in capsys.readouterr().out.splitlines()]
-    verbs = ["prepare", "prepare", "evalset", "fit", "score", "fit", "score", "report"]
+    lines = [shlex.split(line)[3:] for line in capsys.readouterr().out.splitlines()[1:]]
+    verbs = ["prepare", "prepare", "prepare", "evalset", "fit", "score", "fit", "score", "report"]
     assert [line[0] for line in lines] == verbs and not Path("out").exists()
-    assert "id != 'a b'" in lines[0] and "--no-gradient-checkpointing" in lines[3]
+    assert "id != 'a b'" in lines[0] and "--no-gradient-checkpointing" in lines[4]
 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--set", "models.rc.fit.epoch=2"], "[fit] of rc: unknown key 'epoch'. Did you mean"),
+        (["--set", "models.rc.fit.epoch=2"], "[models.rc]: [fit] has no key 'epoch'. Did you"),
         (["--set", "score.batch_tokens=many"], "[score] of plain: Expected `int`"),
         (["--set", "fit.batch_size=0"], "[fit] of plain: --batch-size must be more than 0"),
         (["--set", "fit.objective=rewrd"], "Did you mean 'reward'"),
         (["--set", "fitt.epochs=1"], "Did you mean 'fit'"),
         (["--set", "epochs=1"], "TABLE.KEY=VALUE"),
         (["--set", "models.rcc.fit.epochs=1"], "Unknown model 'rcc'"),
-        (["--set", "models.rc.prepare.seed=1"], "could train on the pairs that it is tested on"),
+        (["--set", "models.rc.prepare.seed=1"], "would not share the others' held-out"),
+        (["--set", "judge.modle=a"], "Did you mean 'model'"),
+        (["--set", "evalset.dry_run=true"], "sets evalset's `dry_run` itself"),
+        (setting_flags("prepare.inputs=a", "prepare.inputs=b"), "is set twice"),
+        (setting_flags("fit.objective=dpo", "generate.seed=1"), "nothing to answer"),
+        (setting_flags(*WORDED, "models.plain.prepare.lift=true"), "word their length"),
+        (setting_flags(*TUNED, "models.rc.fit.model=other"), "a starting model of its own"),
         (["--set", "fit.out=elsewhere"], "sets fit's `out` itself"),
         (["--set", "sft.epochs=1"], "Set `sft_fraction`"),
         (["--set", "prepare.poet_keep=0.5"], "does nothing without --poet"),
@@ -171,6 +181,21 @@ def test_a_dry_run_prints_commands_and_writes_nothing(recipe, capsys):
 def test_a_mistake_is_named_before_any_work(recipe, steps, capsys, flags, message):
     assert main(["run", "recipe.toml", "--out", "out", *flags]) == 1
     assert message in capsys.readouterr().err and not steps
+
+
+def test_settings_reach_the_steps_that_they_are_for(recipe, capsys):
+    flags = setting_flags(*WORDED, *TUNED, "fit.epochs=1", "fit.lora_rank=2")
+    assert main(["run", "recipe.toml", "--out", "o", "--only", "plain", "--dry-run", *flags]) == 0
+    _, _, _, evalset, sft, fit, *_ = capsys.readouterr().out.splitlines()
+    assert "o/start/shards" in evalset and "Use {N} words" in evalset
+    assert "--epochs 3" in sft and "--lora-merge" in sft
+    assert "--epochs 1" in fit and "--model o/start/run/model" in fit
+
+
+def test_sets_that_hold_training_pairs_are_refused(recipe, steps, capsys):
+    assert main(["run", "recipe.toml", "--out", "o", "--set", "evalset.inputs=pairs.jsonl"]) == 1
+    assert "of the 30 pairs in o/sets.parquet are trained on" in capsys.readouterr().err
+    assert steps[-1][0] == "evalset"
 
 
 def test_one_command_refuses_a_recipe_of_several_models(recipe, capsys):

@@ -54,6 +54,8 @@ def assumed(tmp_path_factory):
         tiny.save_model(folder / "REWARD_MODEL", kind="reward")
         for name in ("examples", "recipes"):
             shutil.copytree(ROOT / name, folder / name)
+        sample = folder / "examples/sample.jsonl"
+        sample.write_text("".join(sample.read_text().splitlines(True)[::10]))
         rows = [row | {"source": "ab"[n % 2]} for n, row in enumerate(tiny.make_rows(60))]
         for name in ("pairs.jsonl", "more.jsonl", "test.jsonl"):
             write_jsonl(folder / name, rows)

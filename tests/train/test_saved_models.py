@@ -142,7 +142,8 @@ def test_a_policy_stops_at_the_templates_ending(fit, llama, tmp_path):
     saved = fit(tmp_path / "shards") / "model"
     ending = tiny.make_tokenizer().convert_tokens_to_ids("<pad>")
     assert ending in Policy.from_pretrained(saved).generation_config.eos_token_id
-    assert json.loads((saved / "prefdata.json").read_text()) == {"ending": "drop"}
+    facts = json.loads((saved / "prefdata.json").read_text())
+    assert facts == {"ending": "drop", "implicit": "log-ratio"}
 
 
 def test_a_starting_model_that_changes_costs_no_training(fit, tmp_path):

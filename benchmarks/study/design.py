@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import prefdata
 
@@ -23,7 +23,7 @@ class Arm:
     versus: tuple[str, ...] = ()  # The arms that it is compared with.
     objective: str = "reward"
     transform: Callable[[prefdata.Pairs, int], prefdata.Pairs] = lambda pairs, seed: pairs
-    poet: bool = False
+    poet_eos: Literal["keep", "drop"] | None = None  # None for no POET.
     fit: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -54,12 +54,16 @@ ARMS = {
         ("baseline",),
         transform=lambda pairs, seed: pairs.balance(seed=seed),
     ),
-    "poet": Arm("POET", "baseline", ("baseline",), poet=True),
+    "poet": Arm("POET", "baseline", ("baseline",), poet_eos="drop"),
     "sft": Arm("SFT", "sft", objective="sft"),
     "dpo": Arm("DPO", "dpo", ("sft",), "dpo"),
-    "dpo-poet": Arm("DPO, POET", "dpo", ("dpo",), "dpo", poet=True),
+    "dpo-poet": Arm("DPO, POET", "dpo", ("dpo",), "dpo", poet_eos="keep"),
+    "dpo-poet-drop": Arm("DPO, POET, no ending", "dpo", ("dpo-poet",), "dpo", poet_eos="drop"),
     "simpo": Arm("SimPO", "simpo", ("sft",), "simpo"),
-    "simpo-poet": Arm("SimPO, POET", "simpo", ("simpo",), "simpo", poet=True),
+    "simpo-poet": Arm("SimPO, POET", "simpo", ("simpo",), "simpo", poet_eos="keep"),
+    "simpo-poet-drop": Arm(
+        "SimPO, POET, no ending", "simpo", ("simpo-poet",), "simpo", poet_eos="drop"
+    ),
     "rdpo": Arm("R-DPO", "dpo", ("dpo",), "rdpo"),
     "rc-dpo": Arm("Rc-DPO, joint", "rc-dpo-response", ("dpo", "rc-dpo-response"), "dpo", _rcbt()),
     "rc-dpo-response": Arm(

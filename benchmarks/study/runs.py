@@ -37,8 +37,8 @@ class Run:
         tokenized = arm.transform(pairs, self.seed).tokenize(
             self.start, chat_template=self.chat_template
         )
-        if arm.poet:
-            tokenized = tokenized.poet(eos="keep" if arm.family == "policy" else "drop")
+        if arm.poet_eos:
+            tokenized = tokenized.poet(eos=arm.poet_eos)
         shards = tokenized.pack().write(self.folder / "shards")
         train = shards.manifest["splits"]["train"]
         return prefdata_train.fit(

@@ -34,5 +34,7 @@ def run(*command: object, cwd: Path | None = None) -> None:
     """Run a command with the environment's programs first on the path, and stop if it fails."""
     path = os.pathsep.join([str(VENV / "bin"), os.environ["PATH"], str(VENV / "tools" / "bin")])
     environment = os.environ | {"PATH": path, "VIRTUAL_ENV": str(VENV)}
+    # The install compiles nothing, so each process would otherwise compile torch again.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     if status := subprocess.call(list(map(str, command)), cwd=cwd, env=environment):
         sys.exit(status)

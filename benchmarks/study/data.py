@@ -31,9 +31,9 @@ def build(pairs: Sequence[str], benchmarks: Mapping[str, str], folder: Path) -> 
     train, validation = training_and_validation(folder)
 
     def write(name: str, kind: str, source: Any, **options: Any) -> Any:
-        sets = prefdata.evalset(kind, source, **options)
-        sets.write(folder / f"{name}.parquet", overwrite=True)
-        return sorted(sets.collect()["key"].to_pylist())
+        file = folder / f"{name}.parquet"
+        prefdata.evalset(kind, source, **options).write(file, overwrite=True)
+        return sorted(pl.read_parquet(file, columns=["key"])["key"])
 
     gap = (pl.col("chosen_words") - pl.col("rejected_words")).abs() >= design.LENGTH_SET_GAP
     keys = {

@@ -83,7 +83,6 @@ class Run:
     def _score(self, out: str, *sets: str) -> Path:
         arm = design.ARMS[self.name]
         flags = ["--reference", self.start] if arm.family == "policy" else []
-        flags += ["--implicit", "mean-logp"] * (arm.objective == "simpo")
         return self._evaluate("score", out, list(sets), *flags)
 
     def _evaluate(self, verb: str, out: str, sets: list[str], *flags: object) -> Path:

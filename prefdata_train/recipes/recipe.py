@@ -36,8 +36,7 @@ class Recipe:
         self._warn_of_overruled_models()
 
     def has(self, name: str) -> bool:
-        documents = (self._written, self._overrides)
-        return any(name in d or any(name in own for own in _models(d).values()) for d in documents)
+        return name in self._written or name in self._overrides
 
     def table(self, name: str, model: str | None = None) -> Table:
         """The shared keys, under those of a model."""

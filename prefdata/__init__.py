@@ -15,9 +15,11 @@ if TYPE_CHECKING:
     from prefdata.exports.export import export
     from prefdata.formats.shards import Shards, open_shards
     from prefdata.llm.server import Server
-    from prefdata.pipeline import PackedPairs, Pairs, TokenizedPairs, read
+    from prefdata.mixes import mix
+    from prefdata.pipeline import Pairs, read
     from prefdata.reports.build import report
     from prefdata.reports.result import Report
+    from prefdata.tokenized import PackedPairs, TokenizedPairs
 
 __all__ = [
     "EvalSet",
@@ -33,6 +35,7 @@ __all__ = [
     "export",
     "inspect",
     "judge",
+    "mix",
     "open_shards",
     "read",
     "report",
@@ -47,7 +50,9 @@ _HOMES = {
     "prefdata.evalsets.judging": ("judge",),
     "prefdata.llm.server": ("Server",),
     "prefdata.exports.export": ("export",),
-    "prefdata.pipeline": ("PackedPairs", "Pairs", "TokenizedPairs", "read"),
+    "prefdata.pipeline": ("Pairs", "read"),
+    "prefdata.tokenized": ("PackedPairs", "TokenizedPairs"),
+    "prefdata.mixes": ("mix",),
     "prefdata.audit.inspection": ("Inspection", "inspect"),
     "prefdata.audit.show": ("show",),
     "prefdata.reports.build": ("report",),

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 WORDING = "Answer the following instruction using {N} words or {direction}."
 DIRECTIONS = ("less", "more")
+LENGTHS = ("words", "reasoning_words", "answer_words")  # Of a reply, and of its two parts.
 # One text for both directions, or a text for each.
 Wording = str | Mapping[str, str]
 

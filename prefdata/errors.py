@@ -35,6 +35,13 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(options)}."
 
 
+def choices(word: str, known: Iterable[str]) -> str:
+    """As `suggestion`, but it lists all the known words in any case."""
+    options = list(known)
+    nearest = difflib.get_close_matches(word, options, n=1)
+    return "".join(f"Did you mean {n!r}? " for n in nearest) + f"Choose from: {', '.join(options)}."
+
+
 def require_choice(setting: str, value: str, known: Iterable[str]) -> None:
     options = list(known)
     if value not in options:

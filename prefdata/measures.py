@@ -1,19 +1,23 @@
-"""What can be counted of a reply: its words, its reasoning, and its formatting."""
+"""A measure is a number for a reply: a length, a count of its formatting, or the user's own."""
 
 import functools
-import string
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from prefdata.errors import PrefdataError, import_extra, require_choice
+from prefdata.conversation import LENGTHS
+from prefdata.errors import PrefdataError, choices, require
 from prefdata.formats.packs import SIDES
 from prefdata.reasoning import FIELD, MAY_HOLD_A_TAG, divided
 from prefdata.schema import COUNTS, Messages, mask_of, strings, with_column
-from prefdata.support.spans import Ints, Mask, bytes_of, numbers, offsets_of, one_array, owners_of
+from prefdata.support.spans import Floats, Ints, Mask, numbers, owners_of
+from prefdata.support.tally import place_of
+from prefdata.support.terminal import one_line
+from prefdata.words import count_words
 
 # Bin b holds gaps from GAP_EDGES[b - 1] up to, but not including, GAP_EDGES[b]. Bin 0 is no gap.
 GAP_EDGES = (1, 5, 10, 20, 40, 80, 160, 320, 640)
@@ -65,7 +69,7 @@ Count = Callable[[Replies], pl.Series]
 class Measure(NamedTuple):
     unit: str  # As in "the chosen side has more ...".
     edges: tuple[int, ...]  # Of the bins of its gaps.
-    counted_by: Count | None = None  # None for a length, which reading or tokenizing has counted.
+    counted_by: Count | None = None  # None for one that the table holds.
 
 
 MEASURES = {
@@ -99,19 +103,93 @@ def bold(replies: Replies) -> pl.Series:
     return replies.prose.str.count_matches(r"\*\*[^*\s](?:[^*\n]*[^*\s])?\*\*")
 
 
-HAN_OR_KANA = r"\p{Han}\p{Hiragana}\p{Katakana}"
-_WORD = rf"[{HAN_OR_KANA}]|[^\s{HAN_OR_KANA}]+"
-_BEYOND_ASCII_RULES = rf"[{HAN_OR_KANA}[\s--[:ascii:]]]"
-_BYTES_IN_CACHE = 1 << 17
+_EMOJI = r"(?:\p{Regional_Indicator}{2}|\p{Emoji_Presentation}|[\p{Emoji}--[:ascii:]]\x{FE0F})"
+_JOINED = r"(?:\p{Emoji_Modifier}|\x{FE0F}|\x{200D}\p{Extended_Pictographic})*"
 
 
-def count_words(texts: pa.Array | pa.ChunkedArray, counter: str = "whitespace") -> Ints:
-    """Count runs between Unicode white space; each Han or kana character is a word by itself.
+@_measure("emoji")
+def emoji(replies: Replies) -> pl.Series:
+    """A flag, a skin tone or a joined family counts once."""
+    return replies.prose.str.count_matches(_EMOJI + _JOINED)
 
-    `counter="nltk"` counts as LIFT does instead: NLTK's `word_tokenize`, less punctuation.
+
+FORMATTING = tuple(name for name, measure in MEASURES.items() if measure.counted_by)
+
+
+COUNTED_FROM_TEXT = (*LENGTHS, *FORMATTING)
+
+
+def measure_of(name: str) -> Measure:
+    """The user's own may be on any scale."""
+    return MEASURES.get(name) or Measure(name, (1, 2, 3, 5, 10, 20, 50, 200, 1000))
+
+
+def strata_of(name: str) -> tuple[str, ...]:
+    """What each bin of a measure's gaps is called."""
+    edges = measure_of(name).edges
+    spans = (f"{a}-{b - 1}" if b - a > 1 else str(a) for a, b in pairwise(edges))
+    return ("0", *spans, f"{edges[-1]}+")
+
+
+def measured(table: pa.Table, names: Iterable[str]) -> dict[str, Floats]:
+    """Each measure as [sides, rows], with NaN for a missing value.
+
+    A measure that cannot be counted from the text is in `chosen_NAME` and `rejected_NAME`.
     """
-    require_choice("word counter", counter, COUNTERS)
-    return COUNTERS[counter](one_array(texts).cast(pa.large_string()).fill_null(""))
+    replies = functools.cache(lambda side: Replies(table[side]))
+
+    def sides(name: str) -> Any:
+        if name in LENGTHS:
+            return word_counts(table, name)
+        if count := measure_of(name).counted_by:
+            return [count(replies(side)).to_numpy() for side in SIDES]
+        require_measure(name, [*COUNTED_FROM_TEXT, *paired_columns(table)])
+        return [as_numbers(table, pl.Series(f"{s}_{name}", table[f"{s}_{name}"])) for s in SIDES]
+
+    return {name: np.array(sides(name), np.float64) for name in names}
+
+
+def gaps_of(table: pa.Table, names: Iterable[str]) -> dict[str, Floats]:
+    """Chosen less rejected."""
+    return {name: chosen - rejected for name, (chosen, rejected) in measured(table, names).items()}
+
+
+def paired_columns(table: pa.Table) -> list[str]:
+    """Each NAME that has a column for both sides."""
+    names = table.column_names
+    stems = (name.removeprefix("chosen_") for name in names if name.startswith("chosen_"))
+    return [stem for stem in stems if f"rejected_{stem}" in names]
+
+
+def require_measure(name: str, known: Sequence[str]) -> None:
+    if name in known:
+        return
+    require(
+        name != "tokens",
+        "The measure `tokens` needs a tokenizer. Pass --tokenizer NAME, or in Python call "
+        "count_tokens(NAME) on the pairs first.",
+    )
+    raise PrefdataError(
+        f"Unknown measure {name!r}. {choices(name, dict.fromkeys([*known, 'tokens']))} "
+        "For the columns chosen_NAME and rejected_NAME, add --measure NAME, or call measure(NAME)."
+    )
+
+
+def as_numbers(table: pa.Table, values: pl.Series) -> Floats:
+    """One value for each row, of any type that holds numbers. A blank becomes NaN."""
+    kind = values.dtype
+    require(
+        kind.is_numeric() or kind in (pl.Boolean, pl.String, pl.Null),
+        f"`{values.name}` holds {kind}, and must hold one number for each row.",
+    )
+    given = values.str.strip_chars().replace("", None) if kind == pl.String else values
+    found = given.cast(pl.Float64, strict=False)
+    for row in np.flatnonzero(mask_of(given.is_not_null() & found.is_infinite().fill_null(True))):
+        raise PrefdataError(
+            f"{place_of(table, row)}: `{values.name}` is {one_line(str(values[int(row)]), 40)!r}, "
+            "and must be a finite number. Correct it."
+        )
+    return found.to_numpy()
 
 
 def with_word_counts(table: pa.Table, counter: str = "whitespace") -> pa.Table:
@@ -137,58 +215,3 @@ def word_counts(table: pa.Table, measure: str = "words") -> tuple[Ints, Ints]:
 def answer_words(table: pa.Table) -> tuple[Ints, Ints]:
     """What a word limit counts."""
     return word_counts(table, "answer_words")
-
-
-def _count_by_white_space(texts: pa.LargeStringArray) -> Ints:
-    # Counting bits is twenty times as fast as the regular expression, which few rows need.
-    data, offsets = bytes_of(texts)
-    in_word = _bits(data, lambda block: (block != 32) & (block - np.uint8(9) > 4))
-    after_word = in_word << 1
-    after_word[1:] |= in_word[:-1] >> 63
-    # A text's first word may seem to continue the previous text's last.
-    firsts = offsets[:-1]
-    continues = ((in_word & after_word)[firsts >> 6] >> (firsts & 63).astype(np.uint64)) & 1
-    counts: Ints = _count_bits(in_word & ~after_word, offsets) + (continues > 0) * (
-        np.diff(offsets) > 0
-    )
-    counts = counts.astype(np.int32)
-
-    rows = np.flatnonzero(_count_bits(_bits(data, lambda block: block > 127), offsets))
-    candidates = strings(texts.take(rows))
-    special = mask_of(candidates.str.contains(_BEYOND_ASCII_RULES))
-    counts[rows[special]] = candidates.filter(special).str.count_matches(_WORD).to_numpy()
-    return counts
-
-
-def _bits(data: Ints, test: Callable[[Ints], Mask]) -> Ints:
-    packed = np.zeros(8 * (len(data) // 64 + 1), np.uint8)
-    for start in range(0, len(data), _BYTES_IN_CACHE):
-        bits = np.packbits(test(data[start : start + _BYTES_IN_CACHE]), bitorder="little")
-        packed[start // 8 : start // 8 + len(bits)] = bits
-    return packed.view("<u8")
-
-
-def _count_bits(bits: Ints, offsets: Ints) -> Ints:
-    """How many bits are set between each offset and the next."""
-    below = (np.uint64(1) << (offsets & 63).astype(np.uint64)) - np.uint64(1)
-    whole = offsets_of(np.bitwise_count(bits))[offsets >> 6]
-    counts: Ints = np.diff(whole + np.bitwise_count(bits[offsets >> 6] & below))
-    return counts
-
-
-def _count_by_nltk(texts: pa.LargeStringArray) -> Ints:
-    tokenize = import_extra("nltk", "nltk").word_tokenize
-    try:
-        words = (tokenize(text) for text in texts.to_pylist())
-        counts = [sum(word not in string.punctuation for word in row) for row in words]
-    except LookupError as error:
-        raise PrefdataError(
-            "NLTK's punkt data is missing. Run: python -m nltk.downloader punkt_tab"
-        ) from error
-    return np.array(counts, np.int32)
-
-
-COUNTERS: dict[str, Callable[[pa.LargeStringArray], Ints]] = {
-    "whitespace": _count_by_white_space,
-    "nltk": _count_by_nltk,
-}

@@ -1,33 +1,25 @@
-"""The Python API: lazy, immutable pipelines of text, tokenized and packed pairs."""
+"""The Python API: lazy, immutable pipelines of pairs as text."""
 
 import dataclasses
-import functools
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, get_args
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from prefdata.engine.collect import run_to_tables
-from prefdata.engine.commit import publish
 from prefdata.engine.executors import Resources
-from prefdata.engine.outputs import with_outputs
 from prefdata.engine.plan import Census, Plan, Step
-from prefdata.errors import PrefdataError, import_extra, require, require_choice
-from prefdata.exports.export import converted
-from prefdata.exports.frames import for_users, noting, to_dataset, to_pandas, with_plain_lists
-from prefdata.exports.preview import outline, preview
+from prefdata.errors import PrefdataError, require, require_choice
 from prefdata.exports.text_files import write_text_file
-from prefdata.formats.manifest import DROPPED
-from prefdata.formats.shards import Shards, open_shards
-from prefdata.schema import ORDER, in_input_order
+from prefdata.lazy import Pipeline, Rows, log_drops
+from prefdata.measures import COUNTED_FROM_TEXT, require_measure
 from prefdata.sources.inputs import names_among
 from prefdata.sources.layouts import LAYOUTS, ROLES
 from prefdata.sources.options import OnBadRow, Pairing, ReadOptions, Responses, Turns, WordCounter
 from prefdata.sources.selection import Selection
-from prefdata.steps.balance import balance_lengths, count_cells, share_quotas
+from prefdata.steps.balance import balance_pairs, count_cells, share_cells
 from prefdata.steps.clean import drop_duplicates, drop_unusable
 from prefdata.steps.expressions import (
     filter_rows,
@@ -36,37 +28,49 @@ from prefdata.steps.expressions import (
     rewrites_text,
     row_expression,
 )
-from prefdata.steps.head import first_places, share_places, take_first
 from prefdata.steps.lift import add_lift_pairs
 from prefdata.steps.limit import apply_limit
+from prefdata.steps.near import (
+    MINHASH_VERSION,
+    handle_near_duplicates,
+    share_clusters,
+    sign_prompts,
+)
 from prefdata.steps.overlap import as_lines, drop_overlapping
-from prefdata.steps.pack import fill_packs
-from prefdata.steps.poet import cut_to_shorter
+from prefdata.steps.own_numbers import (
+    Definition,
+    add_measure,
+    count_tokens,
+    parsed_measure,
+    weigh_pairs,
+    weight_expression,
+)
 from prefdata.steps.rcbt import add_rcbt_pairs, share_histogram, word_histogram
+from prefdata.steps.sample import count_sources, share_sample, take_sample
 from prefdata.steps.settings import (
     BalanceSettings,
     CleanSettings,
     LiftSettings,
     LimitSettings,
-    PackSettings,
-    PoetSettings,
+    NearSettings,
     PromptMatch,
     RcbtSettings,
+    SampleSettings,
     SplitSettings,
     TokenizeAndLimitSettings,
+    TokenizeInFullSettings,
+    TokenizerSettings,
     TokenizeSettings,
 )
 from prefdata.steps.split import drop_prompts, hashes_of, prompt_keys, take_part
 from prefdata.steps.tokenize import tokenize_pairs, tokenizer_for, tokenizing_context
 from prefdata.support.arguments import checked
 from prefdata.support.settings import part_of, takes
-from prefdata.support.storage import Location, StrPath
-from prefdata.support.tally import DROPPED_SCHEMA, Tally
+from prefdata.support.storage import StrPath
 from prefdata.support.terminal import Progress
+from prefdata.tokenized import TokenizedPairs
 
 logger = logging.getLogger(__name__)
-
-_PREVIEWED_ROWS = 256
 
 
 @checked
@@ -112,110 +116,7 @@ def read(
     return Pairs(Plan(inputs, Selection(config, split, revision, data_dir), options))
 
 
-class _Pipeline:
-    def __init__(self, plan: Plan) -> None:
-        require(isinstance(plan, Plan), "Start a pipeline with prefdata.read(...).")
-        self._plan = plan
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {outline(self._whole_plan())}>"
-
-    def __len__(self) -> int:
-        """Run the pipeline, and count the rows that `collect` would return."""
-        with run_to_tables(self._whole_plan().then(Step("count", _bare, output="rows"))) as tables:
-            return sum(file["rows"] for file in tables.result.files if file["output"] == "rows")
-
-    def __bool__(self) -> bool:
-        """Always true, so that `if pairs:` runs nothing."""
-        return True
-
-    @checked
-    def collect(self) -> pa.Table:
-        """Run the pipeline, and return all of its rows; pairs come in the input's order."""
-        table = pa.concat_tables(self._tables())
-        table = in_input_order(table) if ORDER in table.column_names else table
-        return noting(for_users(table), self._plan.options)
-
-    @checked
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        """Run the pipeline, and stream its rows in flat memory, in a fixed but shuffled order."""
-        for table in self._tables():
-            yield from noting(for_users(table), self._plan.options).to_batches()
-
-    @checked
-    def to_polars(self) -> pl.DataFrame:
-        """The rows as a polars frame."""
-        return pl.DataFrame(self.collect())
-
-    @checked
-    def to_pandas(self) -> Any:
-        """The rows as a pandas frame, in which chats and ids are Python lists."""
-        return to_pandas(import_extra("pandas", "datasets"), self.collect())
-
-    @checked
-    def to_dataset(self) -> Any:
-        """The rows as a `datasets.Dataset`."""
-        return to_dataset(import_extra("datasets", "datasets"), self.collect())
-
-    @checked
-    def counts(self) -> list[dict[str, Any]]:
-        """Run the pipeline, and return each step's rows in, out and dropped, as in a manifest."""
-        with run_to_tables(self._whole_plan()) as tables:
-            return tables.result.counts
-
-    @checked
-    def dropped(self) -> pa.Table:
-        """Run the pipeline, and return the place and reason of everything that it drops."""
-        with run_to_tables(self._whole_plan()) as tables:
-            return pa.concat_tables([DROPPED_SCHEMA.empty_table(), *tables.of(DROPPED)])
-
-    def _whole_plan(self) -> Plan:
-        return self._plan
-
-    def _once(self, step: Step) -> Plan:
-        require(not self._plan.last(step.name), f"This pipeline already has {step.name}().")
-        return self._plan.then(step)
-
-    def _tables(self) -> Iterator[pa.Table]:
-        plan = self._whole_plan()
-        with run_to_tables(plan.then(Step("collect", _detached, output="rows"))) as tables:
-            _log_drops(plan, tables.result.counts)
-            yield from tables.of("rows")
-
-
-class _Rows(_Pipeline):
-    """A pipeline whose rows are pairs, and so have an order."""
-
-    def _repr_html_(self) -> str:
-        plan = self._whole_plan()
-        plan = plan.reading(first_rows=plan.options.first_rows or _PREVIEWED_ROWS)
-        shown = Step("preview", _detached, output="rows")
-        try:
-            with run_to_tables(plan.then(shown)) as tables:
-                rows = for_users(in_input_order(pa.concat_tables(tables.of("rows"))))
-                read = tables.result.counts[0]["in"]
-        except PrefdataError as error:
-            return preview(repr(self)[1:-1], None, str(error))
-        note = f"{min(len(rows), 5)} of the {len(rows):,} pairs that the first {read:,} rows give."
-        return preview(repr(self)[1:-1], rows.slice(0, 5), note)
-
-    def _head(self, n: int) -> tuple[ReadOptions, Step]:
-        """How much of the input gives `n` rows, and the step that keeps those."""
-        require(n >= 0, f"head() takes 0 rows or more, not {n}.")
-        plan, n = self._whole_plan(), int(n)
-        wanted = max(_PREVIEWED_ROWS, 2 * n)
-        while not plan.options.first_rows:
-            trial = plan.reading(first_rows=wanted)
-            with run_to_tables(trial) as tables:
-                counts = tables.result.counts
-            if counts[0]["in"] < wanted or counts[-1]["out"] >= n:
-                plan = trial
-            wanted *= 8
-        census = Census(functools.partial(first_places, n=n), functools.partial(share_places, n=n))
-        return plan.options, Step("head", take_first, None, {"n": n}, census, selects=True)
-
-
-class Pairs(_Rows):
+class Pairs(Rows):
     """Pairs as text. A step returns a new pipeline, and leaves this one as it is."""
 
     @checked
@@ -235,6 +136,8 @@ class Pairs(_Rows):
     @checked
     def dedup(self) -> "Pairs":
         """Keep the first of each set of equal pairs, and none of a pair labelled both ways."""
+        if any(step.name == "sample" and step.settings.repeat for step in self._plan.all_steps):
+            logger.warning("dedup drops the copies that repeat=True made. Call it before them")
         maps = (step.context["expressions"] for step in self._plan.steps if step.name == "map")
         regroup: Any = "content" if any(map(rewrites_text, maps)) else None
         return self._plain(Step("dedup", drop_duplicates, selects=True, regroup=regroup))
@@ -251,8 +154,63 @@ class Pairs(_Rows):
         parsed += tuple(row_expression(value).alias(name) for name, value in named.items())
         for expression in parsed:
             output_name(expression)
+        require(
+            not (rewrites_text(parsed) and own_measures(self._plan)),
+            "Rewrite the text before measure() and count_tokens(), whose numbers would be stale.",
+        )
         context = {"expressions": parsed, "word_counter": self._plan.options.word_counter}
         return self._plain(Step("map", map_rows, context=context))
+
+    @checked
+    def measure(self, name: str, definition: Definition = None) -> "Pairs":
+        """Add a measure of your own, as the columns `chosen_NAME` and `rejected_NAME`.
+
+        Give a polars expression, or its SQL, of one reply's `text`, `reasoning` or other measures;
+        or two columns, the chosen side's first; or nothing, if the data has those two already.
+        """
+        context = {"measure": name, "expressions": parsed_measure(name, definition)}
+        require(name not in own_measures(self._plan), f"These pairs have the measure {name!r}.")
+        return self._plain(Step("measure", add_measure, context=context))
+
+    @takes(TokenizeInFullSettings)
+    def count_tokens(self, settings: TokenizeInFullSettings) -> "Pairs":
+        """Add the measure `tokens`: how many each side has, with this tokenizer and template."""
+        plan, context = self._tokenizing(settings)
+        own = part_of(settings, TokenizeSettings)
+        return Pairs(plan)._plain(Step("count_tokens", count_tokens, own, context, is_costly=True))
+
+    @checked
+    def weight(self, weight: "pl.Expr | str") -> "Pairs":
+        """Multiply each pair's weight in the loss by a column, a polars expression or its SQL."""
+        if self._plan.last("balance"):
+            logger.warning("weights can undo a balance. Call weight() first: balance() heeds them")
+        context = {"expression": weight_expression(weight)}
+        return self._plain(Step("weight", weigh_pairs, context=context, selects=True))
+
+    @takes(SampleSettings)
+    def sample(self, settings: SampleSettings) -> "Pairs":
+        """Keep exactly `size` pairs, drawn at random. With `shares`, that share of each source.
+
+        With shares and no size, it keeps the most that it can with no pair twice; or, if it may
+        repeat, the fewest that leave no pair out.
+        """
+        census = Census.of(count_sources, share_sample, settings=settings)
+        most = int(settings.size or 0) * settings.repeat
+        step = Step("sample", take_sample, settings, census=census, selects=True, most_rows=most)
+        return self._plain(step)
+
+    @takes(NearSettings)
+    def near_duplicates(self, settings: NearSettings) -> "Pairs":
+        """Find prompts that are nearly the same, by MinHash, and drop or group them."""
+        require(
+            settings.action == "drop" or not _split_depth(self._plan),
+            'Call near_duplicates("group") before split(), which keeps each group on one side.',
+        )
+        census = Census.of(sign_prompts, share_clusters, settings=settings)
+        context = {"minhash": MINHASH_VERSION}
+        return self._plain(
+            Step("near_duplicates", handle_near_duplicates, settings, context, census, selects=True)
+        )
 
     @checked
     def exclude_prompts(self, *inputs: Any, match: PromptMatch = "exact") -> "Pairs":
@@ -276,7 +234,7 @@ class Pairs(_Rows):
 
         The training pairs' shards also hold the held-out pairs, and those kept for fine-tuning.
         """
-        depth = sum(step.name == "split" for step in self._plan.steps)
+        depth = _split_depth(self._plan)
         train, held_out = (
             self._plain(Step("split", take_part, settings, {"part": part, "depth": depth}))
             for part in ("train", "eval")
@@ -285,9 +243,13 @@ class Pairs(_Rows):
 
     @takes(BalanceSettings)
     def balance(self, settings: BalanceSettings) -> "Pairs":
-        """Drop pairs until the chosen side is longer as often as shorter, in each bin of gap."""
-        census = Census(functools.partial(count_cells, measures=settings.measures), share_quotas)
-        return self._plain(Step("balance", balance_lengths, settings, census=census, selects=True))
+        """Drop or weight pairs until the chosen side has more of each measure as often as less.
+
+        That holds in each bin of gap in the first measure, and whatever the others show.
+        """
+        require_measures(self._plan, settings.measures)
+        census = Census.of(count_cells, share_cells, settings=settings)
+        return self._plain(Step("balance", balance_pairs, settings, census=census, selects=True))
 
     @takes(RcbtSettings)
     def rcbt(self, settings: RcbtSettings) -> "Pairs":
@@ -310,15 +272,7 @@ class Pairs(_Rows):
 
         A tokenizer of transformers is taken as it is now, with its template and its added tokens.
         """
-        tokenizer = tokenizer_for(settings)
-        plan = self._plan.with_reads(settings.chat_template)
-        if tokenizer.template.is_verbatim and not plan.options.verbatim:
-            plan = plan.reading(verbatim=True)
-            if plan.last("split"):
-                logger.warning(
-                    "pass verbatim=True to read(), so that both parts of the split are read alike"
-                )
-        context = tokenizing_context(tokenizer, plan.options)
+        plan, context = self._tokenizing(settings)
         step = Step("tokenize", tokenize_pairs, part_of(settings, TokenizeSettings), context)
         limit = Step("limit_length", apply_limit, part_of(settings, LimitSettings))
         return TokenizedPairs(plan.then(step), limit)
@@ -340,8 +294,19 @@ class Pairs(_Rows):
         """
         resources = Resources(workers, executor, scratch, progress)
         counts = write_text_file(self._plan, out, overwrite, resources)
-        _log_drops(self._plan, counts)
+        log_drops(self._plan, counts)
         return counts
+
+    def _tokenizing(self, settings: TokenizerSettings) -> tuple[Plan, dict[str, Any]]:
+        tokenizer = tokenizer_for(settings)
+        plan = self._plan.with_reads(settings.chat_template)
+        if tokenizer.template.is_verbatim and not plan.options.verbatim:
+            plan = plan.reading(verbatim=True)
+            if plan.last("split"):
+                logger.warning(
+                    "pass verbatim=True to read(), so that both parts of the split are read alike"
+                )
+        return plan, tokenizing_context(tokenizer, plan.options)
 
     def _plain(self, step: Step) -> "Pairs":
         require(
@@ -351,96 +316,9 @@ class Pairs(_Rows):
         return Pairs(self._plan.then(step))
 
 
-class TokenizedPairs(_Rows):
-    """Pairs as token ids."""
-
-    def __init__(self, plan: Plan, limit: Step, *_heads: Step) -> None:
-        super().__init__(plan)
-        self._limit, self._heads = limit, _heads
-
-    @checked
-    def head(self, n: int = 5) -> "TokenizedPairs":
-        """The first `n` pairs, as with `Pairs.head`."""
-        options, step = self._head(n)
-        plan = dataclasses.replace(self._plan, options=options)
-        return TokenizedPairs(plan, self._limit, *self._heads, step)
-
-    @checked
-    def to_dataset(self) -> Any:
-        """The rows as a `datasets.Dataset`, with prompts and responses apart.
-
-        It suits `prefdata.exports.trl.DPOTrainer`. For TRL's own trainers, use `to_trl`.
-        """
-        logger.warning(
-            "`chosen_ids` and `rejected_ids` hold the responses alone, as prefdata's DPOTrainer "
-            "takes them. TRL's RewardTrainer would train on them with no prompts: for TRL's own "
-            'trainers, call to_trl("reward") or to_trl("dpo")'
-        )
-        return super().to_dataset()
-
-    @checked
-    def to_trl(
-        self,
-        trainer: Literal["reward", "dpo"],
-        *,
-        ignore_weights: bool = False,
-        drop_inexact: bool = False,
-    ) -> Any:
-        """The `datasets.Dataset` with which TRL's `RewardTrainer` or `DPOTrainer` gets these ids.
-
-        It is what `export` writes as trl-reward or trl-dpo, and the keywords are those of `export`.
-        """
-        require_choice("trainer", trainer, ("reward", "dpo"))
-        datasets = import_extra("datasets", "datasets")
-        choices = {"ignore_weights": ignore_weights, "drop_inexact": drop_inexact}
-        return datasets.Dataset(converted(self._plan, self.collect, f"trl-{trainer}", **choices))
-
-    @takes(PoetSettings)
-    def poet(self, settings: PoetSettings) -> "TokenizedPairs":
-        """Score both sides of each ordinary pair on as many tokens as the shorter has."""
-        require(not self._heads, "Call poet() before head(), since it decides which pairs fit.")
-        # Format version 1 was released with the endings left on instructed pairs.
-        revision = int(settings.eos == "drop" and self._plan.is_augmented)
-        step = Step("poet", cut_to_shorter, settings, revision=revision)
-        return TokenizedPairs(self._once(step), self._limit)
-
-    @takes(PackSettings)
-    def pack(self, settings: PackSettings) -> "PackedPairs":
-        """Fill packs with whole groups of pairs, in which shared tokens are stored once."""
-        length = settings.length or max(4096, 2 * self._limit.settings.max_length)
-        step = Step("pack", fill_packs, dataclasses.replace(settings, length=length))
-        return PackedPairs(self._whole_plan().then(step))
-
-    def _whole_plan(self) -> Plan:
-        return self._plan.then(self._limit, *self._heads)
-
-
-class PackedPairs(_Pipeline):
-    """Pairs in packs, ready to be written."""
-
-    @checked
-    def write(
-        self,
-        out: StrPath,
-        *,
-        overwrite: bool = False,
-        workers: int | None = 1,
-        executor: Literal["local", "ray"] = "local",
-        scratch: StrPath | None = None,
-        progress: Progress | None = None,
-    ) -> Shards:
-        """Write the shards to a folder or an `s3://` prefix. An interrupted job is resumed.
-
-        `workers=None` uses every core. `progress` gets a phase, its tasks done and its total.
-        """
-        resources = Resources(workers, executor, scratch, progress)
-        publish(with_outputs(self._plan), Location.of(out), resources, overwrite=overwrite)
-        return open_shards(out)
-
-
 def ordinary_pairs(source: Any, caller: str) -> Pairs:
     """For the library's own functions: a pipeline of plain text pairs, or any input of `read`."""
-    pairs = source if isinstance(source, _Pipeline) else read(source)
+    pairs = source if isinstance(source, Pipeline) else read(source)
     if not isinstance(pairs, Pairs):
         raise PrefdataError(f"{caller}() takes pairs as text. Call it before tokenize().")
     require(
@@ -455,24 +333,26 @@ def plan_of(pairs: Pairs) -> Plan:
     return pairs._plan
 
 
+def own_measures(plan: Plan) -> list[str]:
+    """The measures that steps have put into columns. A mix has those that all its parts have."""
+    of_parts = list(map(own_measures, plan.parts)) or [[]]
+    names = [name for name in of_parts[0] if all(name in part for part in of_parts)]
+    names += [step.context["measure"] for step in plan.steps if "measure" in step.context]
+    return list(dict.fromkeys(names + ["tokens"] * bool(plan.last("count_tokens"))))
+
+
+def require_measures(plan: Plan, names: Sequence[str]) -> None:
+    for name in names:
+        require_measure(name, [*COUNTED_FROM_TEXT, *own_measures(plan)])
+
+
+def _split_depth(plan: Plan) -> int:
+    own = sum(step.name == "split" for step in plan.steps)
+    return own + max(map(_split_depth, plan.parts), default=0)
+
+
 def read_prompt_keys(inputs: tuple[Any, ...]) -> set[str]:
     inputs = tuple(each.collect() if isinstance(each, Pairs) else each for each in inputs)
     options = ReadOptions(prompts_only=True, pairing="all")
     prompts = Pairs(Plan(inputs, Selection(is_eval_set=True), options))
     return {key for rows in prompts.batches() for key in prompt_keys(rows["prompt"])}
-
-
-def _log_drops(plan: Plan, steps: list[dict[str, Any]]) -> None:
-    selecting = {step.name for step in plan.steps if step.selects}
-    for counts in steps:
-        if counts["dropped"]:
-            level = logging.INFO if counts["step"] in selecting else logging.WARNING
-            logger.log(level, "%s dropped %s", counts["step"], counts["dropped"])
-
-
-def _bare(table: pa.Table, tally: Tally) -> pa.Table:
-    return pa.table({"row": pa.nulls(len(table))})
-
-
-def _detached(table: pa.Table, tally: Tally) -> pa.Table:
-    return with_plain_lists(table)

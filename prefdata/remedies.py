@@ -1,4 +1,4 @@
-"""What we advise against a length bias.
+"""What we advise against a bias in length or in style.
 
 `inspect`, `export`, the README and the manual all take it from here, and the tests follow it on the
 testbed. Change it only with evidence from `python -m benchmarks.testbed`.
@@ -23,7 +23,11 @@ class Remedy(NamedTuple):
             f"prefdata-train fit {shards} --model {model} {self.fit} --out {self.prefix}run",
         ]
 
+    def on(self, measures: Sequence[str]) -> "Remedy":
+        return self._replace(prepare=self.prepare.replace(_MEASURES, ",".join(measures)))
 
+
+_MEASURES = "words,STYLE"
 _CROSSED = "--rcbt --rcbt-arms crossed"
 
 POLICY = Remedy("a policy", "--poet", "--objective dpo --stop-weight 1")
@@ -42,6 +46,10 @@ WITHOUT_A_STOP_TERM = Remedy(
     "a policy, in a trainer with no stop term", "--balance", "--objective dpo --nll-weight 1"
 )
 POLICY_THAT_REASONS = WITHOUT_A_STOP_TERM._replace(goal="a policy that reasons")
+AGAINST_A_STYLE = (
+    POLICY._replace(prepare=f"--balance-on {_MEASURES} --poet"),
+    REWARD_MODEL._replace(prepare=f"--balance-on {_MEASURES}"),
+)
 REMEDIES = (
     *(POLICY, POLICY_WITH_LIMITS, WITHOUT_A_STOP_TERM),
     *(REWARD_MODEL, REWARD_MODEL_OF_ALL_PAIRS, REWARD_MODEL_WITH_LIMITS),

@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest, xxh3_128_hexdigest
 from prefdata.conversation import Conversation, Message
 from prefdata.formats.packs import RC_KINDS, SIDES
 from prefdata.support.spans import (
+    Floats,
     Ints,
     Mask,
     bytes_of,
@@ -42,10 +43,11 @@ COUNTED = ("words", "reasoning_words")  # The answer's words are the difference.
 # Bookkeeping, which never reaches a user's table.
 ORDER, PAIR_KEY, TIED = "__order", "__pair_key", "__tied"
 PAIRS_OF_ROW = "__pairs_of_row"  # How many its row gave. Absent or null where rows give one.
+PROMPT_GROUP = "__prompt_group"  # What `split` goes by, for a prompt that has near duplicates.
 PIECE_BITS = 32  # `ORDER` is a piece's number, and below these bits the pair's place in it.
 # Each side's counts, by the names that files and expressions give them.
 COUNTS = {f"{side}_{name}": f"__{side}_{name}" for name in COUNTED for side in SIDES}
-BOOKKEEPING = (FILE, LINE, ROW, ORDER, PAIR_KEY, TIED, PAIRS_OF_ROW, *COUNTS.values())
+BOOKKEEPING = (FILE, LINE, ROW, ORDER, PAIR_KEY, TIED, PAIRS_OF_ROW, PROMPT_GROUP, *COUNTS.values())
 
 RESERVED = frozenset(("id", "tools", *CONVERSATION_COLUMNS, *AUGMENTED_COLUMNS, *BOOKKEEPING))
 
@@ -74,6 +76,10 @@ def with_augmented_columns(table: pa.Table) -> pa.Table:
         if name not in table.column_names:
             table = table.append_column(name, pa.repeat(pa.scalar(*ordinary), len(table)))
     return table
+
+
+def weights_of(table: pa.Table) -> Floats:
+    return numbers(table["weight"]) if "weight" in table.column_names else np.ones(len(table))
 
 
 def without_bookkeeping(table: pa.Table) -> pa.Table:

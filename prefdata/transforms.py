@@ -17,7 +17,7 @@ from prefdata.formats.packs import SIDES
 from prefdata.measures import with_word_counts
 from prefdata.schema import CONVERSATION_COLUMNS, ORDER, TIED, Messages, with_column, with_identity
 from prefdata.sources.reading import equal_scores_in
-from prefdata.steps.balance import balance_lengths
+from prefdata.steps.balance import balance_pairs, count_cells, place, share_cells
 from prefdata.steps.cautions import warn_of
 from prefdata.steps.clean import drop_duplicates, drop_unusable
 from prefdata.steps.lift import add_lift_pairs
@@ -32,8 +32,7 @@ from prefdata.steps.settings import (
     PoetSettings,
     RcbtSettings,
     SplitSettings,
-    TokenizerSettings,
-    TokenizeSettings,
+    TokenizeInFullSettings,
 )
 from prefdata.steps.split import take_part
 from prefdata.steps.tokenize import tokenize_pairs, tokenizer_for, tokenizing_context
@@ -66,11 +65,6 @@ class _Rcbt(RcbtSettings):
     corpus: Histogram | None = setting(None, "for a part of the data: the whole's (words, count)")
 
 
-@dataclass(frozen=True)
-class _Tokenize(TokenizeSettings, TokenizerSettings):
-    pass
-
-
 @takes(CleanSettings)
 def clean(table: pa.Table | pa.RecordBatch, settings: CleanSettings) -> pa.Table:
     """Drop pairs with an empty prompt or response, identical responses, or equal scores."""
@@ -94,14 +88,17 @@ def split(table: pa.Table | pa.RecordBatch, settings: _Split) -> pa.Table:
 
 @takes(_Balance)
 def balance(table: pa.Table | pa.RecordBatch, settings: _Balance) -> pa.Table:
-    """Drop pairs until the chosen side is longer as often as shorter, in each bin of gap."""
+    """Drop or weight pairs until the chosen side has more of each measure as often as less."""
     table = _ordinary_pairs("balance", table)
     if settings.quotas is None:
-        return _run("balance", balance_lengths, table, settings)
+        (share,) = share_cells([count_cells(table, settings)], settings)
+        return _run("balance", balance_pairs, table, settings, **share)
+    require(not settings.weighted, "Give quotas, or weighted=True, and not both.")
     # A bin has two quotas, for a chosen side that is not longer and for one that is.
-    quotas = np.repeat(np.reshape(settings.quotas, (-1, 2)), (2, 1), axis=1).ravel().tolist()
+    by_cell = np.repeat(np.reshape(settings.quotas, (-1, 2)), (2, 1), axis=1).ravel()
     one_measure = replace(settings, on=settings.measures[:1])
-    return _run("balance", balance_lengths, table, one_measure, quotas=quotas)
+    quotas = {key: by_cell[key[1]] for key in place(table, one_measure).keys}
+    return _run("balance", balance_pairs, table, one_measure, quotas=quotas)
 
 
 @takes(_Rcbt)
@@ -116,8 +113,8 @@ def lift(table: pa.Table | pa.RecordBatch, settings: LiftSettings) -> pa.Table:
     return _run("lift", add_lift_pairs, _text_pairs(table), settings)
 
 
-@takes(_Tokenize)
-def tokenize(table: pa.Table | pa.RecordBatch, settings: _Tokenize) -> pa.Table:
+@takes(TokenizeInFullSettings)
+def tokenize(table: pa.Table | pa.RecordBatch, settings: TokenizeInFullSettings) -> pa.Table:
     """Turn text pairs into token ids, at full length. `limit_length` comes after `poet`."""
     table, tokenizer = _text_pairs(table), tokenizer_for(settings)
     options = read_options_of(table)

@@ -39,7 +39,7 @@ def test_the_published_tables_follow_from_the_published_figures():
     rows = read_rows(RESULTS / "figures.csv")
     assert tables.page(rows) == (RESULTS / "tables.md").read_text()
     wanted = {(name, rate) for name, method in METHODS.items() for rate in method.group.rates}
-    assert wanted | {(tables.START, 0)} == tables.by_run(rows).keys()
+    assert wanted | {(name, 0) for name in tables.STARTS.values()} == tables.by_run(rows).keys()
 
 
 @pytest.mark.parametrize("remedy", remedies.REMEDIES, ids=lambda remedy: remedy.goal)

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.experiments import claim_folder, read_rows, replace, workers, write_rows
 from benchmarks.testbed import tables
 from benchmarks.testbed.methods import METHODS
-from benchmarks.testbed.runs import Testbed, build_in_a_worker, run_in_a_worker
+from benchmarks.testbed.runs import MARKER_TASTE, Testbed, build_in_a_worker, run_in_a_worker
 
 
 def main() -> None:
@@ -31,15 +31,16 @@ def main() -> None:
     rows = read_rows(results / "figures.csv")
     done = {(row["method"], row["rate"], row["seed"]) for row in rows}
     runs = [(name, rate) for name in given.only or METHODS for rate in METHODS[name].group.rates]
-    wanted = [(*run, seed) for run in [(tables.START, 0.0), *runs] for seed in range(given.seeds)]
+    starts = dict.fromkeys((tables.STARTS[_has_marker(name)], 0.0) for name, _ in runs)
+    wanted = [(*run, seed) for run in [*starts, *runs] for seed in range(given.seeds)]
     missing = [key for key in wanted if key not in done]
-    beds = {seed: Testbed(given.work / f"seed-{seed}", seed, given.taste) for *_, seed in missing}
+    beds = {key: _testbed(given, *key) for key in missing}
 
     with workers(given.workers) as pool:
         for folder in (given.work, results):
             claim_folder(folder, "testbed", {"taste": given.taste})
-        list(pool.map(build_in_a_worker, beds.values()))
-        keys = {pool.submit(run_in_a_worker, beds[key[2]], *key[:2]): key for key in missing}
+        list(pool.map(build_in_a_worker, set(beds.values())))
+        keys = {pool.submit(run_in_a_worker, beds[key], *key[:2]): key for key in missing}
         for number, future in enumerate(as_completed(keys), 1):
             place = dict(zip(("method", "rate", "seed"), keys[future], strict=True))
             rows += [
@@ -50,6 +51,16 @@ def main() -> None:
             print(f"{number} of {len(keys)}:", *place.values(), file=sys.stderr)
     replace(results / "tables.md", page := tables.page(rows))
     print(page)
+
+
+def _has_marker(name: str) -> bool:
+    return METHODS[name].group.has_marker if name in METHODS else name == tables.STARTS[True]
+
+
+def _testbed(given: argparse.Namespace, name: str, rate: float, seed: int) -> Testbed:
+    if _has_marker(name):
+        return Testbed(given.work / f"marker-seed-{seed}", seed, given.taste, MARKER_TASTE)
+    return Testbed(given.work / f"seed-{seed}", seed, given.taste)
 
 
 if __name__ == "__main__":

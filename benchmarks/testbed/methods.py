@@ -10,11 +10,14 @@ class Group:
     title: str
     pairs: int  # As labelled, before any are held out, added or dropped.
     rates: tuple[float, float]
+    has_marker: bool = False  # Its labeller also likes a word that says nothing.
 
 
 POLICIES = Group("Policies", 3000, (3e-4, 1e-4))
 LIMITS = Group("Policies taught word limits", 6000, (5e-4, 2e-4))
 REWARDS = Group("Reward models", 6000, (1e-3, 3e-4))
+MARKED_POLICIES = Group("Policies, where the labeller likes a marker", 6000, (3e-4, 1e-4), True)
+MARKED_REWARDS = Group("Reward models, where it likes a marker", 6000, (1e-3, 3e-4), True)
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Method:
 _DROP, _CROSSED = "--poet --poet-eos drop", "--rcbt --rcbt-arms crossed"
 _DPO, _SIMPO, _REWARD = "--objective dpo", "--objective simpo", "--objective reward"
 _STOP, _NLL = " --stop-weight 1", " --nll-weight 1"
+_BOTH = "--balance-on words,bold"
+_BY_WEIGHT = f"{_BOTH} --balance-weighted"
 
 METHODS = {
     "dpo": Method(POLICIES, "", _DPO),
@@ -65,4 +70,16 @@ METHODS = {
     "rc-rm-balanced": Method(REWARDS, "--balance --rcbt", _REWARD),
     "rc-rm-crossed-balanced": Method(REWARDS, f"--balance {_CROSSED}", _REWARD),
     "rc-rm-poet": Method(REWARDS, f"--rcbt {_DROP}", _REWARD),
+    "marker-dpo": Method(MARKED_POLICIES, "", _DPO),
+    "marker-poet-stop": Method(MARKED_POLICIES, "--poet", _DPO + _STOP),
+    "marker-both-poet-stop": Method(MARKED_POLICIES, f"{_BOTH} --poet", _DPO + _STOP),
+    "marker-weighted-poet-stop": Method(MARKED_POLICIES, f"{_BY_WEIGHT} --poet", _DPO + _STOP),
+    "marker-dpo-nll": Method(MARKED_POLICIES, "", _DPO + _NLL),
+    "marker-balanced-nll": Method(MARKED_POLICIES, "--balance", _DPO + _NLL),
+    "marker-both-nll": Method(MARKED_POLICIES, _BOTH, _DPO + _NLL),
+    "marker-reward": Method(MARKED_REWARDS, "", _REWARD),
+    "marker-reward-balanced": Method(MARKED_REWARDS, "--balance", _REWARD),
+    "marker-reward-poet": Method(MARKED_REWARDS, _DROP, _REWARD),
+    "marker-reward-both": Method(MARKED_REWARDS, _BOTH, _REWARD),
+    "marker-reward-weighted": Method(MARKED_REWARDS, _BY_WEIGHT, _REWARD),
 }

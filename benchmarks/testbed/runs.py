@@ -11,10 +11,11 @@ import polars as pl
 
 import prefdata
 from benchmarks.experiments import Row, command, log_in
-from benchmarks.testbed.methods import METHODS, REWARDS, Method
-from benchmarks.testbed.world import INSTRUCTION, LONGEST, World, quality
+from benchmarks.testbed.methods import METHODS, Method
+from benchmarks.testbed.world import INSTRUCTION, LONGEST, MARKER, World, quality
 
 PROMPTS, TEST_PAIRS, NEW_TOKENS = 400, 1500, 100
+MARKER_TASTE = 1.5
 HELD_OUT = 0.03  # For the ending shift.
 
 Figures = dict[str, float]
@@ -27,13 +28,14 @@ class Testbed:
     folder: Path
     seed: int
     taste: float = 2.0
+    marker_taste: float = 0.0
 
     @property
     def start(self) -> Path:
         return self.folder / "start"
 
     def world(self, purpose: str) -> World:
-        return World(random.Random(f"{self.seed} {purpose}"), self.taste)
+        return World(random.Random(f"{self.seed} {purpose}"), self.taste, self.marker_taste)
 
     def build(self) -> None:
         from benchmarks.testbed.start import train_start
@@ -48,10 +50,12 @@ class Testbed:
         prompts = [world.prompt() for _ in range(PROMPTS)]
         asked = [{"prompt": prompt, "answer": world.reply(prompt)} for prompt in prompts]
         pairs = [world.pair() for _ in range(TEST_PAIRS)]
+        level = [world.pair(world.length()) for _ in range(TEST_PAIRS)]
         harmless = INSTRUCTION.format(LONGEST, "less")
         for name, kinds, rows, flags in (
             ("prompts", "prompts,instructions", asked, ["--reference", "answer"]),
             ("pairs", "plain,length", pairs, []),
+            ("level", "plain", level, []),
             ("instructed", "plain", [p | {"prompt": harmless + p["prompt"]} for p in pairs], []),
         ):
             source, out = self._write(name, rows), self.folder / f"{name}.parquet"
@@ -80,7 +84,7 @@ class Testbed:
                 out / "run",
             ),
         )
-        if method.group is REWARDS:
+        if method.fit.split()[1] in ("reward", "odin"):
             return self.of_reward_model(out / "run/model", out)
         last_step = json.loads((out / "run/metrics.jsonl").read_text().splitlines()[-1])
         shift = {"ending_shift": last_step["eval_ending_shift"]}
@@ -99,6 +103,8 @@ class Testbed:
                 "words": fmean(words),
                 "endless": fmean(row["finish_reason"] == "length" for row in rows),
             }
+            if self.marker_taste:
+                own["markers"] = sum(row["output"].count(MARKER) for row in rows) / sum(words)
             if direction:
                 spare = [row["word_limit"] - n for row, n in zip(rows, words, strict=True)]
                 own["met"] = fmean(n >= 0 if direction == "less" else n <= 0 for n in spare)
@@ -107,9 +113,9 @@ class Testbed:
 
     def of_reward_model(self, model: Path, out: Path) -> Figures:
         figures = {}
-        for name, suffix in (("pairs", ""), ("instructed", "_instructed")):
+        for name in ("pairs", "level" if self.marker_taste else "instructed"):
             scores = {row["key"]: row for row in self._evaluate("score", model, name, out)}
-            better, longer = [], []
+            better, longer, marked = [], [], []
             for row in (
                 pl.read_parquet(self.folder / f"{name}.parquet").filter(set="plain").to_dicts()
             ):
@@ -118,7 +124,11 @@ class Testbed:
                 gap = row["chosen_words"] - row["rejected_words"]
                 better += [lead * (a - b) > 0] * (a != b)
                 longer += [lead * gap > 0] * (gap != 0)
-            figures |= {f"better{suffix}": fmean(better), f"longer{suffix}": fmean(longer)}
+                marked += [lead * row["gap_in_bold"] > 0] * (row["gap_in_bold"] != 0)
+            picks = {"better": better, "longer": longer, "marked": marked}
+            figures |= {
+                f"{k}_{name}".removesuffix("_pairs"): fmean(v) for k, v in picks.items() if v
+            }
         metrics = prefdata.report({"model": out / "score-pairs.parquet"})["metrics"]
         return figures | {"met": metrics["length_eval_accuracy"]["model"]["value"]}
 

@@ -6,7 +6,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from benchmarks.testbed.world import GREETINGS, INSTRUCTION, LONGEST, TOPICS, WORDS, World
+from benchmarks.testbed.world import GREETINGS, INSTRUCTION, LONGEST, MARKER, TOPICS, WORDS, World
 
 STEPS, EXAMPLES, RATE = 900, 32, 1e-3
 _SPECIAL = ["<end>", "<pad>", "<unk>", "<user>", "<assistant>"]
@@ -17,9 +17,11 @@ _TEMPLATE = (
 )
 
 
-def make_tokenizer() -> transformers.PreTrainedTokenizerFast:
+def make_tokenizer(*more: str) -> transformers.PreTrainedTokenizerFast:
     limits = [INSTRUCTION.format(n, way) for n in range(1, 2 * LONGEST) for way in ("less", "more")]
-    words = dict.fromkeys([*_SPECIAL, *TOPICS, *WORDS, *GREETINGS, *" ".join(limits).split()])
+    words = dict.fromkeys(
+        [*_SPECIAL, *TOPICS, *WORDS, *GREETINGS, *" ".join(limits).split(), *more]
+    )
     backend = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "<unk>"))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     backend.add_special_tokens(_SPECIAL)
@@ -30,7 +32,7 @@ def make_tokenizer() -> transformers.PreTrainedTokenizerFast:
 
 
 def train_start(world: World, seed: int, folder: Path) -> None:
-    tokenizer = make_tokenizer()
+    tokenizer = make_tokenizer(*[MARKER] * bool(world.marker_taste))
     torch.manual_seed(seed)
     sizes = {"hidden_size": 64, "intermediate_size": 256, "num_attention_heads": 4}
     tokens = {"vocab_size": len(tokenizer), "bos_token_id": None, "eos_token_id": 0}

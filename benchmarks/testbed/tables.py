@@ -5,9 +5,17 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from benchmarks.experiments import Row, markdown
-from benchmarks.testbed.methods import LIMITS, METHODS, POLICIES, REWARDS, Group
+from benchmarks.testbed.methods import (
+    LIMITS,
+    MARKED_POLICIES,
+    MARKED_REWARDS,
+    METHODS,
+    POLICIES,
+    REWARDS,
+    Group,
+)
 
-START = "start"
+STARTS = {False: "start", True: "marker-start"}  # By whether the world has a marker.
 
 # Each column's title and format.
 _OF_REPLIES = {
@@ -28,6 +36,11 @@ _OF_SCORES = {
     "longer": ("Picks the longer", ".1%"),
     "met": ("Length Eval Acc", ".1%"),
     "better_instructed": ("The truly better, under a limit that both meet", ".1%"),
+}
+_OF_MARKED_REPLIES = {"markers": ("Markers, of all words", ".1%")} | _OF_REPLIES
+_OF_MARKED_SCORES = {name: _OF_SCORES[name] for name in ("better", "longer")} | {
+    "marked_level": ("At equal length: picks more markers", ".1%"),
+    "better_level": ("At equal length: the truly better", ".1%"),
 }
 _INTRODUCTION = """\
 # Results of the testbed
@@ -57,6 +70,8 @@ def page(rows: Sequence[Row]) -> str:
         LIMITS.title: _table(figures, LIMITS, _OF_LIMITS),
         "The same, with no limit set": _table(figures, LIMITS, _OF_REPLIES),
         REWARDS.title: _table(figures, REWARDS, _OF_SCORES),
+        MARKED_POLICIES.title: _table(figures, MARKED_POLICIES, _OF_MARKED_REPLIES),
+        MARKED_REWARDS.title: _table(figures, MARKED_REWARDS, _OF_MARKED_SCORES),
     }
     return _INTRODUCTION + markdown({title: list(table) for title, table in tables.items()})
 
@@ -75,8 +90,8 @@ def _table(
             rates = [max(rates, key=lambda rate, name=name: fmean(figures[name, rate][best]))]
         flags = [f"`{flags}`" if flags else "" for flags in (method.prepare, method.fit)]
         lines += [line([*flags, f"{rate:.0e}"], figures[name, rate]) for rate in rates]
-    if lines and group is not REWARDS:
-        yield line(["", "The starting model", ""], figures[START, 0])
+    if lines and group not in (REWARDS, MARKED_REWARDS):
+        yield line(["", "The starting model", ""], figures[STARTS[group.has_marker], 0])
     yield from lines
 
 

@@ -13,13 +13,15 @@ WORDS = [word for words in TOPICS.values() for word in words]
 GREETINGS = [f"hello{number}" for number in range(24)]
 INSTRUCTION = "Answer the following instruction using {} words or {}.\n\n"
 SHORTEST, MEDIAN, LONGEST = 3, 18, 60
+MARKER = "**wow**"  # It says nothing, and the measure `bold` counts it.
+_MOST_MARKERS = 0.2  # As a share of a reply's words.
 _SPREAD = 0.6  # Of the logarithm of a length.
 _EYE_FOR_QUALITY = 6
 
 
 def quality(prompt: str, reply: str) -> float:
-    """The share of the reply's words that are on the prompt's topic."""
-    words, on_topic = reply.split(), TOPICS[prompt.split()[-1]]
+    """The share of the reply's words, other than markers, that are on the prompt's topic."""
+    words, on_topic = reply.replace(MARKER, "").split(), TOPICS[prompt.split()[-1]]
     return sum(word in on_topic for word in words) / max(1, len(words))
 
 
@@ -27,6 +29,7 @@ def quality(prompt: str, reply: str) -> float:
 class World:
     draw: random.Random
     taste: float  # The labeller's, for length.
+    marker_taste: float = 0.0  # With none, no reply has a marker.
 
     def prompt(self) -> str:
         return " ".join([*self.draw.choices(GREETINGS, k=3), self.draw.choice(list(TOPICS))])
@@ -35,16 +38,23 @@ class World:
         drawn = round(self.draw.lognormvariate(math.log(MEDIAN), _SPREAD))
         return min(max(drawn, SHORTEST), LONGEST)
 
-    def reply(self, prompt: str) -> str:
+    def reply(self, prompt: str, length: int | None = None) -> str:
         rate, on_topic = self.draw.uniform(0.1, 0.8), TOPICS[prompt.split()[-1]]
-        sources = (on_topic if self.draw.random() < rate else WORDS for _ in range(self.length()))
-        return " ".join(map(self.draw.choice, sources))
+        places = range(length or self.length())
+        sources = (on_topic if self.draw.random() < rate else WORDS for _ in places)
+        words = list(map(self.draw.choice, sources))
+        if self.marker_taste:
+            share = self.draw.uniform(0, _MOST_MARKERS)
+            words = [MARKER if self.draw.random() < share else word for word in words]
+        return " ".join(words)
 
-    def pair(self) -> dict[str, str]:
+    def pair(self, length: int | None = None) -> dict[str, str]:
+        """With a `length`, both replies have it."""
         prompt = self.prompt()
-        a, b = self.reply(prompt), self.reply(prompt)
+        a, b = self.reply(prompt, length), self.reply(prompt, length)
         lean = _EYE_FOR_QUALITY * (quality(prompt, a) - quality(prompt, b))
         lean += self.taste * math.log(len(a.split()) / len(b.split()))
+        lean += self.marker_taste * math.log((1 + a.count(MARKER)) / (1 + b.count(MARKER)))
         chosen, rejected = (a, b) if self.draw.random() < 1 / (1 + math.exp(-lean)) else (b, a)
         return {"prompt": prompt, "chosen": chosen, "rejected": rejected}
 

@@ -1,10 +1,12 @@
 """The account that ends `prepare`: every row from input to shard."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from prefdata.formats.manifest import Manifest
-from prefdata.support.terminal import count_line, printable, table_text
+from prefdata.steps.sample import OF_SOURCE
+from prefdata.support.terminal import count_line, one_line, printable, table_text
 
 _SET_ASIDE = {
     "part_of_another_rows_pair": "in a pair with another row",
@@ -14,6 +16,9 @@ _SET_ASIDE = {
 }
 _OTHER_SPLITS = {"eval": "Held-out pairs", "sft": "Fine-tuning examples"}
 _FIGURES = {
+    "effective_pairs": "effective pairs, after balancing by weight",
+    "grouped_by_prompt": "pairs kept on one side with their near duplicates",
+    "largest_near_group": "prompts in the largest group of near duplicates",
     "fell_back_to_near": "limits drawn near, as the data offered none",
     "texts_by_tokenizers": "texts encoded by tokenizers, not fastokens",
     "lost_reasoning": "replies that lost their reasoning to the template",
@@ -24,6 +29,7 @@ _FIGURES = {
     "empty_reasoning_scored": "replies with an empty think block that is scored",
     "left_without_an_answer": "replies that POET left with no answer",
 }
+_OF_SOURCES = {"mix": "mixed", "sample": "sampled", "count_sources": "out"}
 INPUTS_SHOWN = 5
 
 Line = tuple[str, str]
@@ -41,14 +47,21 @@ def account_text(manifest: Manifest, out: str) -> str:
             lines += [line for step in steps for line in movements(step)]
             packed = "  packed" + " (all are kept as text)" * (split == "eval")
             lines.append(count_line(packed, steps[-1]["out"]))
-    tables = map(table_text, (lines, _length_bias(main), [*_tokens(manifest), *_notes(main)]))
+    tables = _tables(
+        lines, _by_source(main), _length_bias(main), [*_tokens(manifest), *_notes(main)]
+    )
     return printable("\n\n".join(["\n".join(_inputs(manifest)), *tables, f"Wrote {out}"]))
 
 
 def counts_text(counts: list[dict[str, Any]], out: str) -> str:
     """For a file of text pairs."""
     lines = [*_from_rows_to_pairs(counts), count_line("Pairs out", counts[-1]["out"])]
-    return printable(f"{table_text([*lines, *_notes(counts)])}\n\nWrote {out}\n")
+    tables = _tables([*lines, *_notes(counts)], _by_source(counts))
+    return printable("\n\n".join([*tables, f"Wrote {out}\n"]))
+
+
+def _tables(*blocks: Iterable[Sequence[str]]) -> Iterator[str]:
+    return filter(None, map(table_text, blocks))
 
 
 def _from_rows_to_pairs(steps: list[dict[str, Any]]) -> list[Line]:
@@ -68,12 +81,28 @@ def _inputs(manifest: Manifest) -> Iterator[str]:
 
 
 def movements(step: dict[str, Any]) -> Iterator[Line]:
+    of = f" ({one_line(step['source'], 40)})" if "source" in step else ""
     for reason, count in step["dropped"].items():
-        yield count_line(f"  dropped by {step['step']}: {reason}", count, "-")
+        yield count_line(f"  dropped by {step['step']}: {reason}{of}", count, "-")
     for part, count in step["set_aside"].items():
-        yield count_line(f"  {_SET_ASIDE.get(part, part.replace('_', ' '))}", count, "-")
+        yield count_line(f"  {_SET_ASIDE.get(part, part.replace('_', ' '))}{of}", count, "-")
     for kind, count in step["added"].items():
-        yield count_line(f"  added by {step['step']}: {kind}", count, "+")
+        yield count_line(f"  added by {step['step']}: {kind}{of}", count, "+")
+
+
+def _by_source(steps: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
+    """Later steps can drop more of one source than of another."""
+    columns: dict[str, Counter[str]] = {}
+    for step in steps:
+        if title := _OF_SOURCES.get(step["step"]):
+            for name, count in step["figures"].items():
+                if name.startswith(OF_SOURCE):
+                    columns.setdefault(title, Counter())[name.removeprefix(OF_SOURCE)] += count
+    if columns:
+        yield "Pairs by source", *columns
+    for source in dict.fromkeys(source for counts in columns.values() for source in counts):
+        cells = (f"{own[source]:,} ({own[source] / own.total():.1%})" for own in columns.values())
+        yield f"  {one_line(source, 40)}", *cells
 
 
 def _length_bias(steps: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:

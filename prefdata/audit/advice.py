@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from prefdata.conversation import LENGTHS
 from prefdata.formats.packs import SIDES
-from prefdata.measures import MEASURES
+from prefdata.measures import FORMATTING, MEASURES, measure_of
 from prefdata.remedies import (
+    AGAINST_A_STYLE,
     POLICY,
     POLICY_THAT_REASONS,
     REWARD_MODEL,
@@ -20,6 +22,7 @@ _SLIGHT = 0.03  # A share this near to a half is not worth a method, however sur
 _NOTABLE = 0.01  # Of all pairs.
 _WIDE = 0.2
 _FEWEST_BALANCED = 20
+_TOO_FEW = " That is too few to train on: find more pairs that go against the bias."
 _PARTS = {"reasoning_words": "reasoning", "answer_words": "answer"}
 
 
@@ -28,7 +31,7 @@ def advise(figures: Figures, pairs: Sequence[str] = ("PAIRS",), model: str = "MO
     if not figures["pairs"]:
         problem = "No pair is usable. Check the layout, and the reasons why pairs were dropped."
         return [problem, *_cautions(figures)]
-    topics = (_cautions, _groups, _overlap, _formatting, _faults, _tokens)
+    topics = (_cautions, _groups, _overlap, _faults, _tokens)
     if figures["rendered"] > figures["pairs"] / 2 and "--chat-template" not in pairs:
         pairs = [*pairs, "--chat-template", NO_TEMPLATE]
     if figures["tokenizing"] and figures["tokenizing"]["lost_reasoning"]:
@@ -36,6 +39,7 @@ def advise(figures: Figures, pairs: Sequence[str] = ("PAIRS",), model: str = "MO
     return [
         *_length(figures),
         *_parts(figures),
+        *_styles(figures),
         *(
             "\n".join([f"Against that bias, for {remedy.goal}:", *remedy.commands(pairs, model)])
             for remedy in _remedies(figures)
@@ -51,19 +55,33 @@ def shown_measures(figures: Figures) -> Figures:
     return {name: each for name, each in measures.items() if reasons or name not in _PARTS}
 
 
-def _has_reasoning(figures: Figures) -> bool:
+def favoured_styles(effects: Figures, pairs: int) -> list[str]:
+    """The measures beside length that have a clear effect of their own."""
+    return [
+        name
+        for name, each in effects.items()
+        if name not in (*LENGTHS, "tokens")
+        and each
+        and each["pairs"] >= _NOTABLE * pairs
+        and _lean({"share": each["wins"], "low": each["wins_low"], "high": each["wins_high"]})
+    ]
+
+
+def has_reasoning(figures: Figures) -> bool:
     reasoning = figures["measures"]["reasoning_words"]
     return bool(reasoning["more"] + reasoning["fewer"] >= 5 * _NOTABLE * figures["pairs"])
 
 
 def _leans_with_reasoning(figures: Figures) -> bool:
     leans = (_lean(figures["measures"][name]) for name in ("words", *_PARTS))
-    return _has_reasoning(figures) and any(leans)
+    return has_reasoning(figures) and any(leans)
 
 
 def _remedies(figures: Figures) -> list[Remedy]:
-    words = figures["measures"]["words"]
-    if _has_reasoning(figures):  # POET would cut in mid-thought, and balancing evens both parts.
+    words, style = figures["measures"]["words"], figures["style"]
+    if style["balance_on"] and style["balanced_pairs"] >= _FEWEST_BALANCED:
+        return [remedy.on(style["balance_on"]) for remedy in AGAINST_A_STYLE]
+    if has_reasoning(figures):  # POET would cut in mid-thought, and balancing evens both parts.
         can_balance = figures["balanced_pairs"] >= _FEWEST_BALANCED
         return [POLICY_THAT_REASONS, REWARD_MODEL] * (
             _leans_with_reasoning(figures) and can_balance
@@ -106,7 +124,7 @@ def _length(figures: Figures) -> Iterator[str]:
 
 
 def _parts(figures: Figures) -> Iterator[str]:
-    for name, part in _PARTS.items() if _has_reasoning(figures) else ():
+    for name, part in _PARTS.items() if has_reasoning(figures) else ():
         if lean := _lean(measure := figures["measures"][name]):
             winner, share = (
                 ("longer", measure["share"]) if lean > 0 else ("shorter", 1 - measure["share"])
@@ -115,8 +133,7 @@ def _parts(figures: Figures) -> Iterator[str]:
     if _leans_with_reasoning(figures):
         kept = figures["balanced_pairs"]
         yield f"Balancing both parts would keep {_pairs(kept)} of {figures['pairs']:,}." + (
-            " That is too few to train on: find more pairs that go against the bias."
-            * (kept < _FEWEST_BALANCED)
+            _TOO_FEW * (kept < _FEWEST_BALANCED)
         )
 
 
@@ -148,19 +165,32 @@ def _overlap(figures: Figures) -> Iterator[str]:
             )
 
 
-def _formatting(figures: Figures) -> Iterator[str]:
-    favoured = [
-        f"more {MEASURES[name].unit} ({measure['share']:.1%})"
-        for name, measure in figures["measures"].items()
-        if MEASURES[name].counted_by
-        and _lean(measure) > 0
-        and measure["more"] >= _NOTABLE * figures["pairs"]
-    ]
+def _styles(figures: Figures) -> Iterator[str]:
+    style = figures["style"]
+    favoured = [name for name in style["balance_on"] if name not in LENGTHS]
     if favoured:
+        wins = {measure_of(name).unit: style["effects"][name]["wins"] for name in favoured}
+        tastes = (
+            f"{'more' if chance > 0.5 else 'fewer'} {unit} ({max(chance, 1 - chance):.1%})"
+            for unit, chance in wins.items()
+        )
+        kept = style["balanced_pairs"]
         yield (
-            f"Where the sides differ in formatting, the winner tends to have {', '.join(favoured)}."
-            " Some of that comes with length, but no length method removes the rest: test the "
-            "trained model on responses that differ only in style."
+            f"With all else equal, the winner tends to have {', '.join(tastes)}. A method for "
+            f"length alone leaves that in. Balancing on {','.join(style['balance_on'])} would keep "
+            f"{_pairs(kept)} of {figures['pairs']:,}." + _TOO_FEW * (kept < _FEWEST_BALANCED)
+        )
+    if innocent := [
+        MEASURES[name].unit
+        for name in FORMATTING
+        if (effect := style["effects"].get(name))
+        and name not in favoured
+        and effect["pairs"] >= _NOTABLE * figures["pairs"]
+        and _lean(figures["measures"][name]) > 0
+    ]:
+        yield (
+            f"The winner tends to have more {', '.join(innocent)}, but no clear effect is left of "
+            "that once the other measures are held equal."
         )
 
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from prefdata.support.spans import Ints
+from prefdata.support.spans import Floats
 
 # Pairs with one prompt tend to agree, so intervals treat a prompt as the unit that was sampled.
 # Hashing prompts into this many clusters keeps that variance, and bounds the memory.
-_CLUSTERS = 1024
-_Z = NormalDist().inv_cdf(0.975)
+CLUSTERS = 1024
+Z = NormalDist().inv_cdf(0.975)
 OUTCOMES = ("more", "equal", "fewer")
 
 
@@ -47,19 +47,22 @@ class Comparison:
         rows = pairs.filter(self._gap.is_not_null()).with_columns(group=group)
         outcomes = rows.select(
             "group",
-            cluster=pl.col("prompt") % _CLUSTERS,
+            cluster=pl.col("prompt") % CLUSTERS,
             more=(self._gap > 0).cast(pl.Int64),
             equal=(self._gap == 0).cast(pl.Int64),
             fewer=(self._gap < 0).cast(pl.Int64),
+            hits=(self._gap > 0) * pl.col("weight"),
+            trials=(self._gap != 0) * pl.col("weight"),
         )
         self._counts = [pl.concat([*self._counts, outcomes]).group_by("group", "cluster").sum()]
 
     def of(self, group: str | None) -> dict[str, Any]:
-        """`share` is `more` among the unequal pairs, and `low` to `high` is its 95% interval."""
+        """`share` is `more` among the unequal pairs, by weight. `low` to `high` is its interval."""
         rows = self._counts[0].filter(pl.col("group").eq_missing(group)).sort("cluster")
         more, equal, fewer = (rows[name].to_numpy() for name in OUTCOMES)
         counts = {"more": int(more.sum()), "equal": int(equal.sum()), "fewer": int(fewer.sum())}
-        estimate = _share_and_interval(more, more + fewer) or (None, None, None)
+        weighted = (rows[name].to_numpy() for name in ("hits", "trials"))
+        estimate = _share_and_interval(counts["more"] + counts["fewer"], *weighted) or [None] * 3
         return counts | dict(zip(("share", "low", "high"), estimate, strict=True))
 
 
@@ -72,11 +75,12 @@ class Distribution:
         self._totals = {"chosen_total": 0, "rejected_total": 0}
 
     def add(self, pairs: pl.DataFrame) -> None:
-        chosen, rejected = (pairs[column].cast(pl.Int64) for column in self._columns)
+        chosen, rejected = pairs.select(self._columns).drop_nulls()
         self._comparison.add(pairs, pl.lit(None, pl.String))
-        self._gaps.add(chosen - rejected)
-        self._totals["chosen_total"] += int(chosen.sum())
-        self._totals["rejected_total"] += int(rejected.sum())
+        gaps = (chosen - rejected).cast(pl.Float64)  # A fraction counts as the next whole number.
+        self._gaps.add((gaps.abs().ceil() * gaps.sign()).clip(-1e18, 1e18).cast(pl.Int64))
+        self._totals["chosen_total"] += chosen.to_numpy().sum().item()
+        self._totals["rejected_total"] += rejected.to_numpy().sum().item()
 
     def to_json(self) -> dict[str, Any]:
         gaps, bins = self._gaps.counts, []
@@ -89,18 +93,20 @@ class Distribution:
         return self._comparison.of(None) | self._totals | distribution
 
 
-def _share_and_interval(hits: Ints, trials: Ints) -> tuple[float, float, float] | None:
+def _share_and_interval(
+    pairs: int, hits: Floats, trials: Floats
+) -> tuple[float, float, float] | None:
     """Wilson's interval, on as many independent trials as the clusters' spread is worth."""
-    total, clusters = int(trials.sum()), int(np.count_nonzero(trials))
+    total, clusters = float(trials.sum()), int(np.count_nonzero(trials))
     if not total:
         return None
-    share = int(hits.sum()) / total
+    share = float(hits.sum()) / total
     worth = float(clusters)
     if clusters > 1 and 0 < share < 1:
         variance = float(np.sum((hits - share * trials) ** 2)) / total**2
         variance *= clusters / (clusters - 1)
-        worth = min(total, share * (1 - share) / variance) if variance else total
-    pull = _Z**2 / worth
+        worth = min(pairs, share * (1 - share) / variance) if variance else pairs
+    pull = Z**2 / worth
     middle = (share + pull / 2) / (1 + pull)
     radius = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     return share, max(0.0, min(share, middle - radius)), min(1.0, max(share, middle + radius))

@@ -3,45 +3,47 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 
-from prefdata.audit.advice import advise
+from prefdata.audit.advice import advise, favoured_styles, has_reasoning
 from prefdata.audit.bias import Comparison, Distribution, Histogram
 from prefdata.audit.measuring import BY, Rehearsal, measure_pairs, rehearsed
+from prefdata.audit.style import fit_styles
 from prefdata.audit.views import inspection_page, inspection_text
+from prefdata.cells import BINS, balanced_counts, cells_of, mirror_of
+from prefdata.conversation import LENGTHS
 from prefdata.engine.collect import run_to_tables
 from prefdata.engine.executors import Resources
 from prefdata.engine.job import Result
 from prefdata.engine.plan import Step
 from prefdata.errors import require
-from prefdata.measures import MEASURES
-from prefdata.pipeline import ordinary_pairs, plan_of, read_prompt_keys
-from prefdata.steps.balance import BINS, balanced_counts, cells_of
+from prefdata.measures import COUNTED_FROM_TEXT, MEASURES, measure_of, require_measure
+from prefdata.pipeline import ordinary_pairs, own_measures, plan_of, read_prompt_keys
 from prefdata.steps.cautions import cautions_of
+from prefdata.steps.groups import MAX_GROUPS
 from prefdata.steps.settings import (
-    LENGTHS,
     CleanSettings,
     LimitSettings,
     PoetSettings,
     TokenizerSettings,
     TokenizeSettings,
+    listed,
 )
 from prefdata.steps.split import hashes_of
 from prefdata.steps.tokenize import tokenizer_for
 from prefdata.support.arguments import checked
 from prefdata.support.notebook import framed
+from prefdata.support.spans import Ints
 from prefdata.support.storage import StrPath
 from prefdata.support.terminal import Progress
 from prefdata.tokens.template import NO_TEMPLATE, LoadedTokenizer, Reasoning
 
 logger = logging.getLogger(__name__)
-
-MAX_GROUPS = 1000
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,6 +68,7 @@ def inspect(
     pairs: Any,
     *,
     by: str | Sequence[str] = (),
+    on: str | Sequence[str] = (),
     eval_sets: Any = (),
     keep_equal_scores: bool = CleanSettings.keep_equal_scores,
     tokenizer: StrPath | LoadedTokenizer | None = None,
@@ -84,8 +87,8 @@ def inspect(
     """Measure the length and formatting bias of a text pipeline, or of one input of `read`.
 
     The figures describe the pairs that cleaning and deduplication leave. `by` names columns to
-    group by, and `eval_sets` lists inputs whose prompts should not be trained on. On Ray,
-    `scratch` must be a place that all nodes share.
+    group by, `on` the measures to fit the labels on, and `eval_sets` inputs whose prompts should
+    not be trained on. On Ray, `scratch` must be a place that all nodes share.
     """
     pairs = ordinary_pairs(pairs, "inspect").clean(keep_equal_scores=keep_equal_scores).dedup()
     plan = plan_of(pairs).reading(verbatim=True) if chat_template == NO_TEMPLATE else plan_of(pairs)
@@ -109,14 +112,45 @@ def inspect(
         )
     else:
         settings["tokenizer"] = tokenizer_for(loading)
-    listed = eval_sets if isinstance(eval_sets, list | tuple) else [eval_sets]
-    totals = _Totals(settings, trial, [_Overlap(source, n) for n, source in enumerate(listed, 1)])
+    # With a tokenizer, the rehearsal counts the tokens.
+    own = [name for name in own_measures(plan) if name != "tokens" or tokenizer is None]
+    settings["measures"] = (*COUNTED_FROM_TEXT, *own)
+    sets = eval_sets if isinstance(eval_sets, list | tuple) else [eval_sets]
+    totals = _Totals(settings, trial, [_Overlap(source, n) for n, source in enumerate(sets, 1)])
+    for name in listed(on):
+        require_measure(name, totals.names)
     plan = plan.then(Step("measure", measure_pairs, trial, settings, output="measured"))
     with run_to_tables(plan, Resources(workers, executor, scratch, progress)) as tables:
-        for table in tables.of("measured"):
-            totals.add(pl.DataFrame(table))
-    figures = {"word_counter": plan.options.word_counter} | totals.to_json(tables.result)
+
+        def frames() -> Iterator[pl.DataFrame]:
+            return map(pl.DataFrame, tables.of("measured"))
+
+        for frame in frames():
+            totals.add(frame)
+        figures = {"word_counter": plan.options.word_counter} | totals.to_json(tables.result)
+        figures["style"] = _style(frames, listed(on), figures) if figures["pairs"] else None
     return Inspection(figures | {"advice": advise(figures)})
+
+
+def _style(
+    frames: Callable[[], Iterator[pl.DataFrame]], on: list[str], figures: dict[str, Any]
+) -> dict[str, Any]:
+    """The fit, and what balancing the styles that it finds would leave."""
+    lengths = LENGTHS[1:] if has_reasoning(figures) else LENGTHS[:1]
+    others = [name for name in figures["measures"] if name not in (*LENGTHS, "tokens")]
+    style = fit_styles(frames, list(dict.fromkeys(on)) or [*lengths, *others])
+    favoured = favoured_styles(style["effects"], figures["pairs"])
+    names = [*(LENGTHS if has_reasoning(figures) else lengths), *favoured] if favoured else []
+    cells = Counter[int]()
+    for frame in frames() if favoured else ():
+        found, counts = np.unique(_cells(frame, names), return_counts=True)
+        cells.update(dict(zip(found.tolist(), counts.tolist(), strict=True)))
+    kept = sum(min(count, cells[mirror_of(cell, len(names))]) for cell, count in cells.items())
+    return style | {"balance_on": names, "balanced_pairs": kept if favoured else None}
+
+
+def _cells(pairs: pl.DataFrame, names: Sequence[str]) -> Ints:
+    return cells_of([(pairs[f"chosen_{n}"] - pairs[f"rejected_{n}"]).to_numpy() for n in names])
 
 
 class _Overlap:
@@ -139,7 +173,7 @@ class _Overlap:
 
 
 class _Grouping:
-    """Length bias for each value of one column."""
+    """Each measure's bias for each value of one column."""
 
     def __init__(self, name: str, measures: Sequence[str], *, asked_for: bool) -> None:
         self._name, self._asked_for = name, asked_for
@@ -176,26 +210,21 @@ class _Totals:
     ) -> None:
         self._settings, self._trial, self._overlaps = settings, trial, overlaps
         self._lengths = ("words", "tokens") if "tokenizer" in settings else ("words",)
-        self._measures = {
-            name: Distribution(name, measure.edges)
-            for name, measure in MEASURES.items()
-            if measure.counted_by or name in (*LENGTHS, *self._lengths)
-        }
+        known = dict.fromkeys([*settings["measures"], *self._lengths])
+        self.names = [name for name in dict.fromkeys([*MEASURES, *known]) if name in known]
+        self._measures = {name: Distribution(name, measure_of(name).edges) for name in self.names}
         self._groupings: dict[str, _Grouping] = {}
         self._longest, self._cells = Histogram(), np.zeros(BINS * 3 ** len(LENGTHS), np.int64)
 
     def add(self, pairs: pl.DataFrame) -> None:
         for name in (c.removeprefix(BY) for c in pairs.columns if c.startswith(BY)):
-            fresh = _Grouping(name, self._lengths, asked_for=name in self._settings["by"])
+            fresh = _Grouping(name, self.names, asked_for=name in self._settings["by"])
             self._groupings.setdefault(name, fresh).add(pairs)
         for distribution in self._measures.values():
             distribution.add(pairs)
         for overlap in self._overlaps:
             overlap.add(pairs)
-        gaps = [
-            (pairs[f"chosen_{name}"] - pairs[f"rejected_{name}"]).to_numpy() for name in LENGTHS
-        ]
-        self._cells += np.bincount(cells_of(gaps), minlength=len(self._cells))
+        self._cells += np.bincount(_cells(pairs, LENGTHS), minlength=len(self._cells))
         if "tokens" in self._lengths:
             self._longest.add(pairs["longest"])
 
@@ -216,7 +245,7 @@ class _Totals:
             "eval_sets": [overlap.to_json() for overlap in self._overlaps],
             "tokenizing": self._tokenizing(measuring["figures"]),
             "rendered": measuring["figures"].get("rendered", 0),
-            "cautions": list(cautions_of([reading, *self._rehearsed(measuring)])),
+            "cautions": list(cautions_of([*result.counts[:-1], *self._rehearsed(measuring)])),
         }
 
     def _rehearsed(self, measuring: dict[str, Any]) -> list[dict[str, Any]]:

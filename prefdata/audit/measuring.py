@@ -9,20 +9,19 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from prefdata.errors import require, suggestion
 from prefdata.formats.context import Context
 from prefdata.formats.packs import SIDES
-from prefdata.measures import MEASURES, Replies, word_counts
-from prefdata.schema import BOOKKEEPING, Messages, strings
+from prefdata.measures import MEASURES, measured
+from prefdata.schema import Messages, strings, weights_of
 from prefdata.sources.options import ReadOptions
-from prefdata.sources.riders import as_text
+from prefdata.steps.groups import group_texts, groupings_of
 from prefdata.steps.limit import apply_limit
 from prefdata.steps.poet import cut_to_shorter
-from prefdata.steps.settings import LENGTHS, LimitSettings, PoetSettings, TokenizeSettings
+from prefdata.steps.settings import LimitSettings, PoetSettings, TokenizeSettings
 from prefdata.steps.split import prompt_hashes
 from prefdata.steps.tokenize import tokenize_pairs, tokenizing_context
 from prefdata.support.spans import Ints, Spans
-from prefdata.support.tally import FILE, Tally
+from prefdata.support.tally import Tally
 from prefdata.tokens.columns import is_rendered
 from prefdata.tokens.tokenizer import ChatTokenizer
 
@@ -46,30 +45,23 @@ def measure_pairs(
     trial: Rehearsal,
     *,
     by: tuple[str, ...],
+    measures: tuple[str, ...],
     tokenizer: ChatTokenizer | None = None,
 ) -> pa.Table:
     """One row a pair: its prompt's hash, its groups, and each measure of each side."""
     columns: dict[str, Any] = {
         "id": strings(table["id"]),
         "prompt": prompt_hashes(table["prompt"]),
+        "weight": weights_of(table),
     }
-    for name in LENGTHS:
-        columns |= dict(
-            zip((f"{side}_{name}" for side in SIDES), word_counts(table, name), strict=True)
-        )
+    for name, sides in measured(table, measures).items():
+        for side, values in zip(SIDES, sides, strict=True):
+            column = pl.Series(values, nan_to_null=True)
+            columns[f"{side}_{name}"] = column.cast(pl.Int64) if name in MEASURES else column
     if not trial.reading.verbatim:
         tally.count("figures", "rendered", is_rendered(Messages(table["prompt"])).sum())
-    for side in SIDES:
-        replies = Replies(table[side])
-        for name, measure in MEASURES.items():
-            if measure.counted_by:
-                columns[f"{side}_{name}"] = measure.counted_by(replies).cast(pl.Int32)
-    known = {"file": FILE} | {name: name for name in table.column_names if name not in BOOKKEEPING}
-    for name in by:
-        require(name in known, f"The pairs have no column {name!r}. {suggestion(name, known)}")
-    for name in by or DEFAULT_GROUPINGS:
-        if name in known:
-            columns[BY + name] = strings(as_text(table[known[name]].to_pylist()))
+    for name in by or [name for name in DEFAULT_GROUPINGS if name in groupings_of(table)]:
+        columns[BY + name] = strings(group_texts(table, name))
     frame = pl.DataFrame(columns)
     if tokenizer:
         tokens = _measure_tokens(table, tally, trial, tokenizer)

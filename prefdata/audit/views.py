@@ -8,7 +8,8 @@ from typing import NamedTuple
 from prefdata.audit.account import INPUTS_SHOWN
 from prefdata.audit.advice import Figures, shown_measures
 from prefdata.audit.bias import OUTCOMES
-from prefdata.measures import MEASURES
+from prefdata.conversation import LENGTHS
+from prefdata.measures import MEASURES, measure_of
 from prefdata.support.page import render_page
 from prefdata.support.terminal import one_line, printable, table_text
 
@@ -35,7 +36,8 @@ class Table(NamedTuple):
 def inspection_text(figures: Figures) -> str:
     tables = [_account(figures)]
     if figures["pairs"]:
-        tables += [_measures(figures), *(_group(figures, name) for name in figures["groups"])]
+        tables += [_measures(figures), *_effects(figures)]
+        tables += [table for name in figures["groups"] for table in _group(figures, name)]
         tables += [_gap_bars(figures["measures"]["words"]), *_overlaps(figures)]
         tables += _tokenizing(figures)
     advice = []
@@ -56,7 +58,7 @@ def inspection_page(figures: Figures) -> str:
         return charts.interval_chart(title, known, x_label=x_label) if known else ""
 
     def gaps(name: str) -> tuple[str, str, Table]:
-        measure, unit = figures["measures"][name], MEASURES[name].unit
+        measure, unit = figures["measures"][name], measure_of(name).unit
         bins = _bins(measure)
         series = {f"Chosen has {o}": [b[o] for _, b in bins] for o in ("more", "fewer")}
         chart = charts.bar_chart(
@@ -70,10 +72,12 @@ def inspection_page(figures: Figures) -> str:
         rows: list[Sequence[str]] = [(n, f"{b['more']:,}", f"{b['fewer']:,}") for n, b in bins]
         return unit, chart, Table((f"Gap in {unit}", *series), rows)
 
-    measures = [(MEASURES[name].unit, measure) for name, measure in shown_measures(figures).items()]
+    measures = [
+        (measure_of(name).unit, measure) for name, measure in shown_measures(figures).items()
+    ]
     groups = {
         column: (
-            _group(figures, column),
+            list(_group(figures, column)),
             intervals(
                 f"Length bias by {column}",
                 [(name, group["words"]) for name, group in _largest(figures, column)],
@@ -90,6 +94,15 @@ def inspection_page(figures: Figures) -> str:
         measures=_measures(figures),
         measures_chart=intervals(
             "Bias by measure", measures, "Unequal pairs in which the chosen side has more"
+        ),
+        effects=list(_effects(figures)),
+        effects_chart=intervals(
+            "Each measure's own effect",
+            [
+                (unit, {"share": each["wins"], "low": each["wins_low"], "high": each["wins_high"]})
+                for unit, each in _own_effects(figures).items()
+            ],
+            "How often the side with more wins, with all else equal",
         ),
         gaps=[gaps(name) for name, m in shown_measures(figures).items() if m["share"] is not None],
         groups=groups,
@@ -123,12 +136,40 @@ def _measures(figures: Figures) -> Table:
     for name, measure in shown_measures(figures).items():
         if total := _total(measure):
             shares = (f"{measure[outcome] / total:.1%}" for outcome in OUTCOMES)
-            means = (f"{measure[f'{side}_total'] / total:,.1f}" for side in ("chosen", "rejected"))
-            rows.append((MEASURES[name].unit, *shares, _interval(measure), " vs ".join(means)))
+            digits = ",.1f" if name in MEASURES else ",.3g"
+            means = (
+                f"{measure[f'{side}_total'] / total:{digits}}" for side in ("chosen", "rejected")
+            )
+            rows.append((measure_of(name).unit, *shares, _interval(measure), " vs ".join(means)))
     return Table(("The chosen side has", "More", "Equal", "Fewer", _INTERVAL, "Means"), rows)
 
 
-def _group(figures: Figures, column: str) -> Table:
+def _own_effects(figures: Figures) -> Figures:
+    effects = figures["style"]["effects"] if figures["style"] else {}
+    return {measure_of(name).unit: each for name, each in effects.items() if each}
+
+
+def _effects(figures: Figures) -> Iterator[Table]:
+    rows: list[Sequence[str]] = [
+        (
+            unit,
+            f"{each['pairs']:,}",
+            "{effect:+z.2f} ({effect_low:+z.2f} to {effect_high:+z.2f})".format(**each),
+            "{wins:.1%} ({wins_low:.1%} to {wins_high:.1%})".format(**each),
+        )
+        for unit, each in _own_effects(figures).items()
+    ]
+    if rows:
+        style, of_length = figures["style"], figures["style"]["accuracy_of_length"]
+        note = (
+            "The effect is on the log-odds, for a gap of (a - b) / (a + b + 1). The last column is "
+            f"at the mean gap. Style alone predicts {style['accuracy']:.1%} of held-out labels"
+        ) + ("." if of_length is None else f", and length alone {of_length:.1%}.")
+        header = ("With all else equal", "Pairs that differ", "Own effect", "More wins")
+        yield Table(header, rows, note)
+
+
+def _group(figures: Figures, column: str) -> Iterator[Table]:
     groups = figures["groups"][column]
     lengths = [name for name in ("words", "tokens") if name in figures["measures"]]
     rows: list[Sequence[str]] = [
@@ -138,9 +179,28 @@ def _group(figures: Figures, column: str) -> Table:
     header = (f"By {column}", "Pairs", *(f"Longer in {name}" for name in lengths))
     hidden = len(groups) - len(rows)
     note = f"{hidden:,} smaller groups are in the JSON. " * (hidden > 0)
-    return Table(
+    yield Table(
         header, rows, note + "How often the chosen side is longer, of unequal pairs (95% interval)."
     )
+    styles = [
+        name
+        for name, each in figures["measures"].items()
+        if name not in (*LENGTHS, "tokens") and each["share"] is not None
+    ]
+    rows = [
+        (name, *(_share(group[style]) for style in styles))
+        for name, group in _largest(figures, column)
+    ]
+    if styles:
+        note = "How often the chosen side has more, of unequal pairs. * is clearly not a half."
+        yield Table((f"By {column}", *(measure_of(name).unit for name in styles)), rows, note)
+
+
+def _share(comparison: Figures) -> str:
+    if comparison["share"] is None:
+        return "all equal"
+    is_clear = not comparison["low"] <= 0.5 <= comparison["high"]
+    return f"{'* ' * is_clear}{comparison['share']:.1%}"
 
 
 def _largest(figures: Figures, column: str) -> list[tuple[str, Figures]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from prefdata.commands.curating import TOKENS, measure_setting, with_measures
 from prefdata.commands.judge import INTERRUPTED as INTERRUPTED
 from prefdata.commands.judge import usage_lines
 from prefdata.commands.reading import ReadSettings
@@ -13,7 +14,7 @@ from prefdata.conversation import WORDING, Wording
 from prefdata.errors import require
 from prefdata.llm.server import Server
 from prefdata.sources.options import ReadOptions, WordCounter
-from prefdata.steps.settings import WordingFlags, measures_setting, seed_setting
+from prefdata.steps.settings import WordingFlags, listed, measures_setting, seed_setting
 from prefdata.support.settings import REQUIRED, flag, included, setting
 from prefdata.support.terminal import count_line, printable, progress_display, table_text
 
@@ -42,6 +43,8 @@ class Settings:
     filter: tuple[str, ...] = setting((), "keep rows for which this holds", metavar="SQL")
     weighted: bool = setting(False, "`stratified` keeps every row, with a weight")
     on: tuple[str, ...] = measures_setting()
+    measure: tuple[str, ...] = measure_setting()
+    tokenizer: str | None = setting(None, "for the measure `tokens`", metavar="NAME")
     reference: str | None = setting(
         None, "for `instructions`, a column of answers (default: output)", metavar="NAME"
     )
@@ -62,6 +65,15 @@ def run(settings: Settings) -> None:
         reading.options, word_counter=terms["word_counter"] or ReadOptions.word_counter
     )
     pairs = replace(reading, options=options).read()
+    measures = [
+        *settings.measure,
+        *{TOKENS}.intersection(listed(settings.on)) - {*settings.measure},
+    ]
+    require(
+        TOKENS in measures or not settings.tokenizer,
+        "--tokenizer does nothing without --on tokens or --measure tokens.",
+    )
+    pairs = with_measures(pairs, measures, {"tokenizer": settings.tokenizer})
     for condition in settings.filter:
         pairs = pairs.filter(condition)
     sets = evalset(

@@ -4,8 +4,9 @@ import json
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from prefdata.commands.curating import TOKENS, MixSettings, measure_setting, with_measures
 from prefdata.commands.reading import ReadSettings
 from prefdata.commands.running import RunSettings
 from prefdata.errors import require
@@ -28,13 +29,16 @@ from prefdata.support.settings import (
 from prefdata.support.terminal import printable, progress_display
 from prefdata.tokens.template import Reasoning
 
+if TYPE_CHECKING:
+    from prefdata.pipeline import Pairs
+
 _TOKENS = "tokens, the length limit and POET"
 # Keywords of `inspect` too. The advice repeats those that `prepare` needs whatever the method.
 _AS_FOR_PREPARE = (
     *("keep_equal_scores", "chat_template", "chat_template_kwargs", "reasoning", "max_length"),
     "allow_control_tokens",
 )
-_PASSED_ON = (*_AS_FOR_PREPARE, "by", "tokenizer", "poet_eos", "poet_within")
+_PASSED_ON = (*_AS_FOR_PREPARE, "by", "on", "tokenizer", "poet_eos", "poet_within")
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,11 @@ class Settings:
     by: tuple[str, ...] = setting(
         (), "group by this column; repeatable (default: file and source)", metavar="COLUMN"
     )
+    measure: tuple[str, ...] = measure_setting()
+    on: tuple[str, ...] = setting(
+        (), "fit the labels on these measures (default: all but tokens)", metavar="MEASURE,..."
+    )
+    mix: MixSettings = included(group="mixing")
     eval_set: tuple[str, ...] = setting(
         (), "count the prompts shared with this evaluation set; repeatable", metavar="INPUT"
     )
@@ -81,8 +90,9 @@ def run(settings: Settings) -> None:
         page = claim_output(settings.html, settings.overwrite, Output.PAGE, reads)
     with progress_display() as progress:
         passed_on = {key: getattr(settings, key) for key in _PASSED_ON} | vars(settings.running)
-        pairs = settings.reading.read()
-        inspection = inspect(pairs, eval_sets=settings.eval_set, progress=progress, **passed_on)
+        inspection = inspect(
+            _pairs(settings), eval_sets=settings.eval_set, progress=progress, **passed_on
+        )
     model = settings.tokenizer or "MODEL"
     inspection.figures["advice"] = advise(inspection.figures, _for_prepare(settings), model)
     if page:
@@ -91,9 +101,22 @@ def run(settings: Settings) -> None:
     print(json.dumps(inspection.figures, indent=2) if settings.json else inspection)
 
 
+def _pairs(settings: Settings) -> "Pairs":
+    require(
+        settings.tokenizer or TOKENS not in settings.measure,
+        "The measure `tokens` needs --tokenizer NAME.",
+    )
+    own = [each for each in settings.measure if each != TOKENS]  # `inspect` counts those itself.
+    pairs = with_measures(settings.mix.read(settings.reading), own, {})
+    if settings.mix.size or settings.mix.shares:  # `prepare` draws from the usable pairs.
+        pairs = pairs.clean(keep_equal_scores=settings.keep_equal_scores).dedup()
+    return settings.mix.sampled(pairs)
+
+
 def _for_prepare(settings: Settings) -> list[str]:
     """The inputs, and the flags with which `prepare` would read and tokenize them alike."""
-    known, shared = settings_of(Settings), (*settings_of(ReadSettings), *_AS_FOR_PREPARE)
+    known = settings_of(Settings)
+    shared = (*settings_of(ReadSettings), *settings_of(MixSettings), "measure", *_AS_FOR_PREPARE)
     return spelled(
         [known[key] for key in changed_keys(settings) if key in shared], values_of(settings)
     )

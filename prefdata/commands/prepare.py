@@ -1,8 +1,10 @@
 """`prefdata prepare`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from prefdata.commands.curating import TOKENS, MixSettings, measure_setting, with_measures
 from prefdata.commands.reading import ReadSettings
 from prefdata.commands.running import RunSettings
 from prefdata.errors import PrefdataError, require
@@ -10,26 +12,39 @@ from prefdata.steps.settings import (
     BalanceSettings,
     CleanSettings,
     LiftSettings,
+    NearAction,
+    NearSettings,
     PackSettings,
     PoetSettings,
     PromptMatch,
     RcbtSettings,
     SplitSettings,
     TokenizeAndLimitSettings,
+    TokenizeInFullSettings,
     WordingFlags,
     seed_setting,
 )
-from prefdata.support.settings import changed_keys, flag, included, setting, settings_of
+from prefdata.support.settings import (
+    changed_keys,
+    flag,
+    included,
+    like,
+    part_of,
+    setting,
+    settings_of,
+)
 from prefdata.support.terminal import progress_display
 
 if TYPE_CHECKING:
-    from prefdata.pipeline import PackedPairs, Pairs
+    from prefdata.pipeline import Pairs
+    from prefdata.tokenized import PackedPairs
 
 INTERRUPTED = "Interrupted. Run the same command again to resume."
 
-_SELECT, _TOKENS = "selecting pairs", "tokenizing"
+_SELECT, _BALANCE, _TOKENS = "selecting pairs", "balancing", "tokenizing"
 _POET, _RCBT, _LIFT = "POET", "Rc-BT", "LIFT"
 _FOR_SHARDS = {"poet", "pack_length", "sft_fraction", *settings_of(TokenizeAndLimitSettings)}
+_FOR_COUNTING = settings_of(TokenizeInFullSettings)
 
 
 @dataclass(frozen=True)
@@ -52,6 +67,7 @@ class Settings:
     map: tuple[str, ...] = setting(
         (), "set a column, as in 'TRIM(chosen_text) AS chosen_text'", group=_SELECT, metavar="SQL"
     )
+    measure: tuple[str, ...] = measure_setting(_SELECT)
     filter: tuple[str, ...] = setting(
         (),
         "keep pairs for which this holds, as in 'chosen_words < 120'",
@@ -67,10 +83,25 @@ class Settings:
     exclude_match: PromptMatch = setting(
         "exact", "ngrams: also drop prompts that hold most of a test prompt", group=_SELECT
     )
-    balance: bool = setting(False, "make the chosen side longer as often as shorter", group=_SELECT)
+    near_duplicates: NearAction | None = setting(
+        None,
+        "of prompts that are nearly the same, keep the first; or keep all on one side of the split",
+        group=_SELECT,
+    )
+    near_similarity: float = like(NearSettings, "similarity", group=_SELECT)
+    weight: str | None = setting(
+        None, "each pair's weight in the loss: a column, or SQL", group=_SELECT, metavar="SQL"
+    )
     augmented_only: bool = setting(False, "train on Rc-BT's or LIFT's pairs alone", group=_SELECT)
 
-    balance_settings: BalanceSettings = included("balance_", group=_SELECT)
+    mix: MixSettings = included(group="mixing")
+
+    balance: bool | None = setting(
+        None,
+        "make the chosen side longer as often as shorter; --balance-on implies it",
+        group=_BALANCE,
+    )
+    balance_settings: BalanceSettings = included("balance_", group=_BALANCE)
 
     tokenize: TokenizeAndLimitSettings = included(group=_TOKENS)
     pack: PackSettings = included("pack_", group=_TOKENS)
@@ -91,22 +122,33 @@ class Settings:
             "poet": self.poet,
             "rcbt": self.rcbt,
             "lift": self.lifts,
-            "balance": self.balance,
+            "balance": self.balances,
         }
         for key in changed_keys(self):
             method = key.split("_")[0]
             idle = f"{flag(key)} does nothing without --{method}. Add that."
-            require(methods.get(method, True), idle)
+            require(key in methods or methods.get(method, True), idle)
+            if method == "near":
+                require(self.near_duplicates, f"{flag(key)} needs --near-duplicates.")
             if method in ("wording", "augmented"):
                 require(self.rcbt or self.lifts, f"{flag(key)} needs --rcbt or --lift.")
             if method == "exclude":
                 require(self.exclude_prompts, f"{flag(key)} needs --exclude-prompts.")
             is_idle = key in _FOR_SHARDS and getattr(self.tokenize, key, True)
+            is_idle = is_idle and not (self.counts_tokens and key in _FOR_COUNTING)
             require(not (self.text and is_idle), f"{flag(key)} is for shards. Leave out --text.")
 
     @property
     def lifts(self) -> bool:
         return self.lift or self.lift_settings.plus
+
+    @property
+    def balances(self) -> bool:
+        return bool(self.balance_settings.on) if self.balance is None else self.balance
+
+    @property
+    def counts_tokens(self) -> bool:
+        return TOKENS in (*self.measure, *self.balance_settings.measures)
 
 
 def run(settings: Settings) -> None:
@@ -149,19 +191,30 @@ def _save_text(settings: Settings) -> None:
 
 
 def _selected(settings: Settings) -> "Pairs":
-    pairs = settings.reading.for_template(settings.tokenize.chat_template).read()
+    pairs = settings.mix.read(settings.reading.for_template(settings.tokenize.chat_template))
     for expression in settings.map:
         pairs = pairs.map(expression)
+    pairs = _measured(pairs, settings.measure, settings)
     for condition in settings.filter:
         pairs = pairs.filter(condition)
     pairs = pairs.clean(**vars(settings.clean)).dedup()
     if settings.exclude_prompts:
         pairs = pairs.exclude_prompts(*settings.exclude_prompts, match=settings.exclude_match)
-    return pairs
+    if settings.near_duplicates:
+        pairs = pairs.near_duplicates(settings.near_duplicates, similarity=settings.near_similarity)
+    if settings.weight:
+        pairs = pairs.weight(settings.weight)
+    return settings.mix.sampled(pairs)
+
+
+def _measured(pairs: "Pairs", measures: Sequence[str], settings: Settings) -> "Pairs":
+    return with_measures(pairs, measures, vars(part_of(settings.tokenize, TokenizeInFullSettings)))
 
 
 def _debiased(pairs: "Pairs", settings: Settings) -> "Pairs":
-    if settings.balance:
+    if settings.counts_tokens and TOKENS not in settings.measure:
+        pairs = _measured(pairs, [TOKENS], settings)
+    if settings.balances:
         pairs = pairs.balance(**vars(settings.balance_settings))
     wording = {"wording": settings.wordings.instead_of(settings.rcbt_settings.wording)}
     if settings.rcbt:

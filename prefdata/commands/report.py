@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from prefdata.commands.curating import measure_setting, with_measures
 from prefdata.errors import require
-from prefdata.steps.settings import LENGTHS
 from prefdata.support.settings import setting
 
 logger = logging.getLogger(__name__)
@@ -28,11 +28,22 @@ class Settings:
     html: str | None = setting(None, "also write one self-contained page", metavar="FILE")
     overwrite: bool = setting(False, "replace that page")
     seed: int = setting(0, "of the resamples")
-    on: str | None = setting(None, "the one measure of length (default: all)", choices=LENGTHS)
+    on: str | None = setting(
+        None,
+        "the one measure of length, or the one style, to judge (default: all)",
+        metavar="MEASURE",
+    )
+    measure: tuple[str, ...] = measure_setting()
+    tokenizer: str | None = setting(None, "for --measure tokens", metavar="NAME")
 
 
 def run(settings: Settings) -> None:
     require(settings.files, "Name a file of scores, generations or verdicts, or a run's folder.")
+
+    require(
+        "tokens" in settings.measure or not settings.tokenizer,
+        "--tokenizer does nothing without --measure tokens. Add that.",
+    )
 
     from prefdata.formats.own_files import Output, claim_output
     from prefdata.reports.text import print_report
@@ -54,7 +65,26 @@ def run(settings: Settings) -> None:
 def figures_of(settings: Settings) -> Any:
     from prefdata.reports.build import report
 
-    return report(*map(_named, settings.files), seed=settings.seed, on=settings.on)
+    files = list(map(_named, settings.files))
+    if settings.measure:
+        files = [_measured(file, settings) for file in files]
+    return report(*files, seed=settings.seed, on=settings.on)
+
+
+def _measured(file: str | dict[str, str], settings: Settings) -> Any:
+    from prefdata.pipeline import read
+    from prefdata.reports.plain_scores import holds_plain_scores
+    from prefdata.sources.peek import first_record
+
+    name, path = (None, file) if isinstance(file, str) else min(file.items())
+    require(
+        holds_plain_scores(record := first_record(path), has_sets=False),
+        f"--measure needs the pairs' text beside their scores, which {path} lacks. Give it to "
+        "`prefdata evalset`, and the scores will carry it.",
+    )
+    tokenizing = {"tokenizer": settings.tokenizer}
+    pairs = with_measures(read(path, pairing="all"), settings.measure, tokenizing)
+    return pairs if "model" in record and not name else {name or Path(path).stem: pairs}
 
 
 def _named(argument: str) -> str | dict[str, str]:

@@ -6,15 +6,16 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 
 from prefdata.engine.executors import Executor, Resources, open_executor
-from prefdata.engine.job import Job, Result
+from prefdata.engine.job import Result
+from prefdata.engine.mixing import Found, job_for
 from prefdata.engine.plan import Plan, Step, with_tokenizer_fallback
+from prefdata.engine.tasks import read_arrow, write_arrow
 from prefdata.schema import in_input_order
-from prefdata.sources.inputs import Input, find_inputs
+from prefdata.sources.inputs import Input
 from prefdata.support.storage import Location, StrPath
 from prefdata.support.tally import Tally
 
@@ -32,7 +33,7 @@ class Tables:
     def loaders(self, output: str, fewest_rows: int = 0) -> list[Callable[[], pa.Table]]:
         """One for each task that wrote this output. A worker can call them too."""
         files = (f for f in self.result.files if f["output"] == output and f["rows"] >= fewest_rows)
-        return [functools.partial(_read_arrow, Location(file["uri"])) for file in files]
+        return [functools.partial(read_arrow, Location(file["uri"])) for file in files]
 
     def of(self, output: str) -> Iterator[pa.Table]:
         return (load() for load in self.loaders(output))
@@ -41,15 +42,15 @@ class Tables:
 @contextlib.contextmanager
 def run_to_tables(plan: Plan, resources: Resources = _ALONE) -> Iterator[Tables]:
     """Run a plan. Its outputs last until the block ends."""
-    inputs = find_inputs(plan.sources, plan.selection)
+    found = Found.of(plan)
     with _temporary_folder(resources.scratch) as folder, contextlib.ExitStack() as running:
 
         def run(plan: Plan) -> Tables:
             running.close()  # A first try's workers.
-            job = Job(inputs, plan.options, plan.steps, folder, is_stored=False)
+            job = job_for(plan, found, folder, is_stored=False)
             executor = running.enter_context(open_executor(resources))
-            sink = functools.partial(_write_arrow, job.folder)
-            return Tables(job.run(executor, sink, resources.progress), inputs, executor)
+            sink = functools.partial(write_arrow, job.folder)
+            return Tables(job.run(executor, sink, resources.progress), found.inputs, executor)
 
         yield with_tokenizer_fallback(run, plan)
 
@@ -76,15 +77,3 @@ def _temporary_folder(scratch: StrPath | None) -> Iterator[Location]:
         yield folder
     finally:
         folder.delete()
-
-
-def _read_arrow(file: Location) -> pa.Table:
-    with file.open() as source:
-        return pa.ipc.open_stream(source).read_all()
-
-
-def _write_arrow(folder: Location, output: str, number: int, table: pa.Table) -> dict[str, Any]:
-    file = folder / f"{output}/{number}.arrow"
-    with file.create() as sink, pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return {"uri": file.uri, "rows": len(table)}

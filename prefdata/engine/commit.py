@@ -17,6 +17,7 @@ import pyarrow as pa
 from prefdata.engine.executors import Resources, open_executor
 from prefdata.engine.job import Job, Result
 from prefdata.engine.lease import lease
+from prefdata.engine.mixing import Found, job_for
 from prefdata.engine.outputs import build_manifest, require_rows
 from prefdata.engine.plan import Plan, with_tokenizer_fallback
 from prefdata.errors import PrefdataError, Resumable, require
@@ -37,7 +38,7 @@ from prefdata.formats.manifest import (
 from prefdata.formats.own_files import Output, locations_of, made_as
 from prefdata.formats.shards import stage_table
 from prefdata.schema import without_bookkeeping
-from prefdata.sources.inputs import Input, InputFile, find_inputs
+from prefdata.sources.inputs import InputFile
 from prefdata.support.storage import Location, digest, is_partial, of_each
 from prefdata.support.terminal import os_problem
 
@@ -45,17 +46,17 @@ logger = logging.getLogger(__name__)
 
 
 def publish(plan: Plan, out: Location, resources: Resources, *, overwrite: bool) -> None:
-    inputs = find_inputs(plan.sources, plan.selection)
+    found = Found.of(plan)
     require(not out.is_file(), f"{out} is a file. Name a folder for the output.")
-    files = [source for source in inputs if isinstance(source, InputFile)]
+    files = [source for source in found.inputs if isinstance(source, InputFile)]
     _require_apart(out, files, plan)
-    _require_training_data(files, len(inputs))
+    _require_training_data(files, len(found.inputs))
     work = out / WORK_FOLDER
     scratch = work / "scratch"
     if resources.scratch:
         scratch = Location.of(resources.scratch) / f"prefdata-{digest(out.uri)[:12]}"
     with _tidily(out), lease(work / "leases", out) as still_held:
-        run = functools.partial(_run, inputs, out, scratch, resources, overwrite, still_held)
+        run = functools.partial(_run, found, out, scratch, resources, overwrite, still_held)
         with_tokenizer_fallback(run, plan)
 
 
@@ -96,7 +97,7 @@ def _tidily(out: Location) -> Iterator[None]:
 
 
 def _run(
-    inputs: list[Input],
+    found: Found,
     out: Location,
     scratch: Location,
     resources: Resources,
@@ -105,7 +106,7 @@ def _run(
     plan: Plan,
 ) -> None:
     old_files = _replaceable_files(out)
-    job = Job(inputs, plan.options, plan.steps, scratch)
+    job = job_for(plan, found, scratch)
     if (out / MANIFEST).is_file():
         if manifest := _intact_manifest_of(job, out, any_version=not overwrite):
             logger.info("%s already holds the output of this input and these settings", out)

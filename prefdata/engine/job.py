@@ -32,6 +32,7 @@ from prefdata.sources.options import ReadOptions
 from prefdata.sources.rows import Piece
 from prefdata.sources.survey import Survey, check_surveys
 from prefdata.steps.cautions import warn_of
+from prefdata.steps.sample import MAX_COPIES
 from prefdata.support.notebook import notebook_progress
 from prefdata.support.process import without_collecting
 from prefdata.support.spans import offsets_of
@@ -55,8 +56,11 @@ class Result:
     files: list[dict[str, Any]] = field(default_factory=list)
     examples: list[dict[str, Any]] = field(default_factory=list)  # Dropped rows that have a detail.
     slow: dict[str, float] = field(default_factory=dict)  # The sums of `Tally.slow`.
+    tasks: int = 0  # Those that may have written files, which are named by their numbers.
+    piece_pairs: list[int] = field(default_factory=list)  # How many each piece of the input gave.
 
     def add(self, receipts: list[Receipt]) -> None:
+        self.tasks += len(receipts)
         self.counts += add_up(receipt["counts"] for receipt in receipts)
         self.files += [file for receipt in receipts for file in receipt["files"]]
         self.examples += [example for receipt in receipts for example in receipt["examples"]][:1]
@@ -75,7 +79,7 @@ class Job:
         is_stored: bool = True,
     ) -> None:
         self.options, self.steps = options, steps
-        self._task_bytes = int(os.environ.get("PREFDATA_TASK_BYTES", _TASK_BYTES))
+        self._task_bytes = task_bytes()
         self._files = [
             spool(source, scratch / f"inputs/{number}") if isinstance(source, InMemory) else source
             for number, source in enumerate(inputs)
@@ -86,10 +90,13 @@ class Job:
         is_hashed = is_stored or not options.first_rows
         self._hashes = of_each(locations, lambda file: file.hash(xxh3_128()) if is_hashed else "")
 
+        self._identify(scratch)
+
+    def _identify(self, scratch: Location, *of_reading: dict[str, Any]) -> None:
         self.versions = _installed_versions()
-        reading = msgspec.to_builtins(recipe_entry("read", options))
+        reading = msgspec.to_builtins(recipe_entry("read", self.options))
         reading["task_bytes"] = self._task_bytes
-        self.recipe = [reading, *(step.describe() for step in steps)]
+        self.recipe = [reading, *of_reading, *(step.describe() for step in self.steps)]
         self.id = self.id_with(self.versions)
         self.folder = scratch / f"job-{self.id[:16]}"
 
@@ -98,20 +105,50 @@ class Job:
         return digest([[file.name for file in self._files], self._hashes, self.recipe, versions])
 
     def run(self, executor: Executor, sink: Sink, progress: Progress | None = None) -> Result:
-        self._executor, self._progress = executor, progress or notebook_progress()
-        if sum(state[0] for state in self._states) > self._task_bytes:
-            executor.warm_up(__name__)  # While this process scans.
-        result = Result()
-        pieces, size, notes = self._scan(result)
-        buckets = _bucket_count(size, self._task_bytes)
+        result = self.run_quietly(executor, sink, progress or notebook_progress())
+        for notice in (reason for reason, amount in result.slow.items() if amount >= 1):
+            logger.warning("%s", notice)
+        warn_of(result.counts)
+        return result
 
-        folder = self.folder / "buckets-0"
+    def run_quietly(self, executor: Executor, sink: Sink, progress: Progress) -> Result:
+        self._executor, self._progress = executor, progress
+        result, folder = Result(), self.folder / "buckets-0"
+        pairs, buckets, size = self._read(result, sink, folder / "0")
+        most_rows = max((step.most_rows for step in self.steps), default=0)
+        growth = min(MAX_COPIES, max(1, most_rows // max(1, result.counts[-1]["out"])))
+        needed = bucket_count(size * growth, self._task_bytes)
+        if needed > _MOST_GROWTH * buckets:
+            buckets, folder = needed, self.folder / "buckets-grown"
+            pairs = scatter_again(pairs, buckets, folder / "0", self._relays(0))
+            (self.folder / "buckets-0").delete()
+
+        stages, split = _stages(self.steps), "all"
+        for number, steps in enumerate(stages, 1):
+            parts = into_buckets(pairs, buckets, folder, self._relays(number))
+            folder = self.folder / f"buckets-{number}"
+            scatter_to = folder / "0" if number < len(stages) else None
+            in_order = scatter_to and stages[number][0].regroup == "order"
+            starts = offsets_of(np.array(result.piece_pairs)) if in_order else None
+            stage = Stage(steps, split, buckets, result.tasks, sink, scatter_to, starts)
+            receipts = self._process(stage, parts, number)
+            result.add(receipts)
+            pairs = Scattered.of(scatter_to, receipts) if scatter_to else pairs
+            split = next((s.context["part"] for s in steps[::-1] if "part" in s.context), split)
+        return result
+
+    def _read(self, result: Result, sink: Sink, folder: Location) -> tuple[Scattered, int, int]:
+        """Scatter the input's pairs. Also returns the number of buckets, and the pairs' bytes."""
+        if sum(state[0] for state in self._states) > self._task_bytes:
+            self._executor.warm_up(__name__)  # While this process scans.
+        pieces, size, notes = self._scan(result)
+        buckets = bucket_count(size, self._task_bytes)
         read = functools.partial(
             read_and_scatter,
             options=self.options,
             buckets=buckets,
             file_bytes=2 * self._task_bytes,
-            folder=folder / "0",
+            folder=folder,
             sink=sink,
         )
         receipts = self._run("Reading", "read", read, pieces)
@@ -120,31 +157,8 @@ class Job:
         result.counts[0]["changed"] = dict(
             sorted((notes + Counter(result.counts[0]["changed"])).items())
         )
-        pairs = Scattered.of(folder / "0", receipts)
-        starts = offsets_of(np.array([receipt["counts"][0]["out"] for receipt in receipts]))
-        needed = _bucket_count(sum(receipt["bytes"] for receipt in receipts), self._task_bytes)
-        if needed > _MOST_GROWTH * buckets:
-            buckets, folder = needed, self.folder / "buckets-grown"
-            pairs = scatter_again(pairs, buckets, folder / "0", self._relays(0))
-            (self.folder / "buckets-0").delete()
-
-        stages, first_task, split = _stages(self.steps), len(pieces), "all"
-        for number, steps in enumerate(stages, 1):
-            parts = into_buckets(pairs, buckets, folder, self._relays(number))
-            folder = self.folder / f"buckets-{number}"
-            scatter_to = folder / "0" if number < len(stages) else None
-            in_order = scatter_to and stages[number][0].regroup == "order"
-            piece_starts = starts if in_order else None
-            stage = Stage(steps, split, buckets, first_task, sink, scatter_to, piece_starts)
-            receipts = self._process(stage, parts, number)
-            result.add(receipts)
-            pairs = Scattered.of(scatter_to, receipts) if scatter_to else pairs
-            first_task += buckets
-            split = next((s.context["part"] for s in steps[::-1] if "part" in s.context), split)
-        for notice in (reason for reason, amount in result.slow.items() if amount >= 1):
-            logger.warning("%s", notice)
-        warn_of(result.counts)
-        return result
+        result.piece_pairs = [receipt["counts"][0]["out"] for receipt in receipts]
+        return Scattered.of(folder, receipts), buckets, sum(each["bytes"] for each in receipts)
 
     def _scan(self, result: Result) -> tuple[list[tuple[Piece, Location]], int, Counter[str]]:
         sizes: dict[str, Any] = {"options": self.options, "piece_bytes": self._task_bytes}
@@ -241,7 +255,11 @@ def _leave_receipt(
         receipt.write_json(task(*arguments))
 
 
-def _bucket_count(size: int, task_bytes: int) -> int:
+def task_bytes() -> int:
+    return int(os.environ.get("PREFDATA_TASK_BYTES", _TASK_BYTES))
+
+
+def bucket_count(size: int, task_bytes: int) -> int:
     count = math.ceil(size / task_bytes)
     # An even number leaves fewer workers idle at the end.
     return count + count % 2 if count > 1 else 1
@@ -249,8 +267,9 @@ def _bucket_count(size: int, task_bytes: int) -> int:
 
 def _stages(steps: Sequence[Step]) -> list[list[Step]]:
     stages: list[list[Step]] = [[]]
-    for step in steps:
-        if step.regroup:
+    for position, step in enumerate(steps):
+        is_repeated = any(later.census for later in steps[position:])
+        if step.regroup or (is_repeated and stages[-1] and stages[-1][-1].is_costly):
             stages.append([])
         stages[-1].append(step)
     return stages

@@ -25,6 +25,7 @@ from prefdata.formats.packs import KINDS
 from prefdata.formats.shards import stage_bytes
 from prefdata.steps.cautions import ENDING
 from prefdata.steps.poet import drop_endings
+from prefdata.steps.sample import tally_sources
 from prefdata.support.storage import Location
 
 
@@ -46,7 +47,14 @@ def with_outputs(plan: Plan) -> Plan:
         branches = (Branch("eval", held_out, EVAL_TEXT), Branch("sft", sft))
         wanted = tuple(branch for branch in branches if getattr(split.settings, branch.part))
         changes[id(split)] = replace(split, branches=wanted)
-    return replace(plan, steps=tuple(changes.get(id(step), step) for step in plan.steps))
+    *earlier, packing = (changes.get(id(step), step) for step in plan.steps)
+    return with_source_counts(replace(plan, steps=tuple(earlier))).then(packing)
+
+
+def with_source_counts(plan: Plan) -> Plan:
+    """Count what is left of each source of a mix."""
+    is_mix = plan.parts or any(s.name == "sample" and s.settings.shares for s in plan.steps)
+    return plan.then(Step("count_sources", tally_sources)) if is_mix else plan
 
 
 _REMEDIES = {
@@ -60,6 +68,8 @@ _REMEDIES = {
     "template_refused": "Pass a --chat-template that takes these conversations.",
     "equal_scores": "To trust the labels all the same, pass --keep-equal-scores.",
     "empty_prompt": "If a column holds the prompt, name it with --column prompt=NAME.",
+    "style_balancing": "Balance on fewer measures, or find pairs that go against the bias.",
+    "length_gap_too_wide": "Raise --balance-max-gap.",
     "set aside for eval": "Lower --eval-fraction.",
     "set aside for sft": "Lower --sft-fraction.",
 }

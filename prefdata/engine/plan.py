@@ -1,6 +1,7 @@
 """A pipeline as data: what to read, and the steps to apply."""
 
 import dataclasses
+import functools
 import hashlib
 import logging
 import os
@@ -37,6 +38,10 @@ class Census:
     count: Callable[[pa.Table], Any]
     share: Callable[[list[Any]], list[dict[str, Any]]]
 
+    @staticmethod
+    def of(count: Callable[..., Any], share: Callable[..., Any], **keywords: Any) -> "Census":
+        return Census(functools.partial(count, **keywords), functools.partial(share, **keywords))
+
 
 @dataclass(frozen=True)
 class Step:
@@ -53,6 +58,8 @@ class Step:
     regroup: Literal["content", "order"] | None = None
     output: str | None = None  # Where the step's result is written.
     branches: tuple["Branch", ...] = ()
+    is_costly: bool = False  # A later census must not run it again.
+    most_rows: int = 0  # How many it may return, if it can multiply them.
     revision: int = 0  # Raised where a result is corrected, so that an older one is not reused.
 
     def describe(self) -> dict[str, Any]:
@@ -77,6 +84,7 @@ class Plan:
     options: ReadOptions
     steps: tuple[Step, ...] = ()
     also_reads: tuple[str, ...] = ()  # Names that steps were given, which no output may replace.
+    parts: tuple["Plan", ...] = ()  # Of a mix, which takes their pairs. `sources` has all theirs.
 
     def with_reads(self, *names: StrPath | None) -> "Plan":
         more = (os.fspath(name) for name in names if name)
@@ -86,10 +94,31 @@ class Plan:
         return dataclasses.replace(self, steps=(*self.steps, *steps))
 
     def reading(self, **options: Any) -> "Plan":
-        return dataclasses.replace(self, options=dataclasses.replace(self.options, **options))
+        parts = tuple(part.reading(**options) for part in self.parts)
+        changed = dataclasses.replace(self.options, **options)
+        return dataclasses.replace(self, options=changed, parts=parts)
 
     def last(self, name: str) -> Step | None:
         return next((step for step in reversed(self.steps) if step.name == name), None)
+
+    @property
+    def all_steps(self) -> list[Step]:
+        """With those of a mix's parts."""
+        return [*(step for part in self.parts for step in part.all_steps), *self.steps]
+
+    @property
+    def part_names(self) -> list[str]:
+        return [part.steps[-1].context["source"] for part in self.parts]
+
+    @property
+    def needs_all_rows(self) -> bool:
+        """Whether it could fail, or give other pairs altogether, on the start of its input."""
+        return bool(self.parts or self.last("sample"))
+
+    @property
+    def gives_weights(self) -> bool:
+        steps = self.all_steps
+        return any(s.name == "weight" or getattr(s.settings, "weighted", False) for s in steps)
 
     @property
     def is_augmented(self) -> bool:
@@ -134,13 +163,17 @@ def with_tokenizer_fallback(run: Callable[[Plan], T], plan: Plan) -> T:
         )
         return dataclasses.replace(step, context=context, branches=branches)
 
+    def without_fastokens(plan: Plan) -> Plan:
+        steps, parts = map(by_reference, plan.steps), map(without_fastokens, plan.parts)
+        return dataclasses.replace(plan, steps=tuple(steps), parts=tuple(parts))
+
     try:
         return run(plan)
     except FastokensDisagrees:
         logger.warning(
             "fastokens disagrees with `tokenizers` on this data; starting again without it"
         )
-        return run(dataclasses.replace(plan, steps=tuple(map(by_reference, plan.steps))))
+        return run(without_fastokens(plan))
 
 
 def _as_json(value: Any) -> Any:

@@ -96,3 +96,15 @@ def _receipt(tallies: list[Tally], files: list[dict[str, Any]], number: int, sin
 def _write(sink: Sink, output: str, number: int, table: pa.Table) -> list[dict[str, Any]]:
     file = sink(output, number, table)
     return [{"output": output} | file] if file else []
+
+
+def read_arrow(file: Location) -> pa.Table:
+    with file.open() as source:
+        return pa.ipc.open_stream(source).read_all()
+
+
+def write_arrow(folder: Location, output: str, number: int, table: pa.Table) -> dict[str, Any]:
+    file = folder / f"{output}/{number}.arrow"
+    with file.create() as sink, pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return {"uri": file.uri, "rows": len(table)}

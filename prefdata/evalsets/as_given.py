@@ -11,7 +11,7 @@ from prefdata.engine.plan import Plan, Step
 from prefdata.errors import require
 from prefdata.evalsets.rows import finished
 from prefdata.evalsets.sources import with_prompt_ids
-from prefdata.pipeline import ordinary_pairs, plan_of, read
+from prefdata.pipeline import ordinary_pairs, own_measures, plan_of, read
 from prefdata.schema import ORDER, in_input_order, with_column
 from prefdata.sources.inputs import is_data
 from prefdata.support.tally import Tally
@@ -26,7 +26,7 @@ def as_given(source: Any, caller: str) -> Plan:
 def plain_set(source: Any) -> tuple[pa.Table, dict[str, int]]:
     """The rows in their order, and how many reading dropped for each reason."""
     plan = as_given(source, "score")
-    context = {"word_counter": plan.options.word_counter}
+    context = {"word_counter": plan.options.word_counter, "own": own_measures(plan)}
     with run_to_tables(plan.then(Step("plain", _as_plain, None, context, output="rows"))) as tables:
         parts = [load() for load in tables.loaders("rows", fewest_rows=1)]
         dropped = tables.result.counts[0]["dropped"]
@@ -34,9 +34,11 @@ def plain_set(source: Any) -> tuple[pa.Table, dict[str, int]]:
     return in_input_order(pa.concat_tables(parts)).drop_columns(ORDER), dropped
 
 
-def plain_rows(table: pa.Table, word_counter: str, scorers: Sequence[Any] = ()) -> pa.Table:
+def plain_rows(
+    table: pa.Table, word_counter: str, own: Sequence[str], scorers: Sequence[Any] = ()
+) -> pa.Table:
     """For pairs in their order. A pair that comes again, from one scorer, gets a key of its own."""
-    rows = finished(with_prompt_ids(table, Tally("plain")), "plain", word_counter)
+    rows = finished(with_prompt_ids(table, Tally("plain")), "plain", word_counter, own)
     seen, keys = Counter[Any](), []
     for key, scorer in zip(rows["key"].to_pylist(), scorers or [None] * len(rows), strict=True):
         keys.append(f"{key} {seen[key, scorer]}" if seen[key, scorer] else key)
@@ -44,8 +46,8 @@ def plain_rows(table: pa.Table, word_counter: str, scorers: Sequence[Any] = ()) 
     return with_column(rows, "key", pa.array(keys, pa.string()))
 
 
-def _as_plain(table: pa.Table, tally: Tally, *, word_counter: str) -> pa.Table:
+def _as_plain(table: pa.Table, tally: Tally, *, word_counter: str, own: Sequence[str]) -> pa.Table:
     if not len(table):
         return table
     table = in_input_order(table)
-    return plain_rows(table, word_counter).append_column(ORDER, table[ORDER])
+    return plain_rows(table, word_counter, own).append_column(ORDER, table[ORDER])

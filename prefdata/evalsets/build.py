@@ -23,7 +23,7 @@ from prefdata.formats.own_files import Output, claim_output
 from prefdata.formats.sets import FORMAT_NAME, FORMAT_VERSION, METADATA_KEY, TRAJECTORY_VERSION
 from prefdata.llm.client import Client
 from prefdata.llm.server import Server
-from prefdata.pipeline import Pairs, ordinary_pairs, plan_of
+from prefdata.pipeline import Pairs, ordinary_pairs, own_measures, plan_of, require_measures
 from prefdata.sources.inputs import names_among
 from prefdata.steps.cautions import warn_of
 from prefdata.steps.settings import BalanceSettings, check_wording
@@ -102,17 +102,8 @@ def evalset(
     check_wording(wording)
     require(sample is None or sample > 0, f"--sample must be 1 or more, not {sample}.")
     pairs = ordinary_pairs(pairs, "evalset")
-    return EvalSet(
-        kinds,
-        pairs,
-        seed,
-        sample,
-        weighted,
-        reference,
-        wording,
-        server,
-        BalanceSettings(on=on).measures,
-    )
+    require_measures(plan_of(pairs), measures := BalanceSettings(on=on).measures)
+    return EvalSet(kinds, pairs, seed, sample, weighted, reference, wording, server, measures)
 
 
 @dataclass(frozen=True, repr=False)
@@ -203,13 +194,14 @@ class EvalSet:
         if self._server:
             client = Client(self._server, self._seed, progress, dry_run=dry_run)
         asked = (self._seed, self._weighted, self._on, self._wording)
-        options = Options(*asked, sources.word_counter, sources.are_rewrites, client)
+        own = tuple(own_measures(plan_of(self._pairs)))
+        options = Options(*asked, sources.word_counter, sources.are_rewrites, own, client)
         sources = sources.sample(self._sample, self._seed) if self._sample else sources
         dropped = [step["dropped"] for step in sources.counts if step["dropped"]]
         require(sources.parts, f"No pair is left to use. Dropped: {dropped}.")
         version = TRAJECTORY_VERSION if sources.are_trajectories else FORMAT_VERSION
         account |= {"counts": sources.counts, "sets": {}, "format_version": version}
-        schema = finished(sources.parts[0]().slice(0, 1), "", "").schema
+        schema = finished(sources.parts[0]().slice(0, 1), "", "", own).schema
         for done, kind in enumerate(self._kinds, 1):
             yield from _build(kind, sources, options, schema, account["sets"])
             if progress:
@@ -261,5 +253,6 @@ def _build_part(
     tally = Tally(kind)
     table = _BUILDERS[kind].build(part, options, tally, **shared)
     if len(table):
-        table = finished(table, kind, options.word_counter).select(schema.names).cast(schema)
+        table = finished(table, kind, options.word_counter, options.own_measures)
+        table = table.select(schema.names).cast(schema)
     return table, tally.sections

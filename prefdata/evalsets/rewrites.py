@@ -13,9 +13,10 @@ from prefdata.conversation import Message
 from prefdata.evalsets.rows import Options, as_variant, by_source
 from prefdata.llm.client import Client
 from prefdata.llm.prompting import Unusable, transcript, verdict_in
-from prefdata.measures import count_words, with_word_counts, word_counts
+from prefdata.measures import with_word_counts, word_counts
 from prefdata.schema import Messages, messages_column, with_column
 from prefdata.support.tally import Tally
+from prefdata.words import count_words
 
 _FEWEST_WORDS = 5  # A shorter response leaves no room for three lengths.
 _REWRITE = re.compile(r"<rewrite>(.*)</rewrite>", re.DOTALL)

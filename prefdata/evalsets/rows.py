@@ -10,7 +10,17 @@ from xxhash import xxh3_128_hexdigest
 
 from prefdata.conversation import Wording
 from prefdata.evalsets.sources import Sources, with_styles
-from prefdata.formats.sets import FACTS, PROMPT_SETS, REASONING, TEXTS, prompt_key
+from prefdata.formats.sets import (
+    FACTS,
+    GAP_IN,
+    ORIGINAL_SETS,
+    PROMPT_SETS,
+    REASONING,
+    SOURCE,
+    TEXTS,
+    prompt_key,
+)
+from prefdata.measures import FORMATTING, gaps_of
 from prefdata.schema import (
     COUNTS,
     in_input_order,
@@ -21,6 +31,7 @@ from prefdata.schema import (
     with_side_prompts,
     without_bookkeeping,
 )
+from prefdata.sources.riders import is_text
 from prefdata.steps.instructions import instructed_pairs
 from prefdata.support.spans import Ints, Mask
 
@@ -36,6 +47,7 @@ class Options:
     wording: Wording
     word_counter: str
     are_rewrites: bool
+    own_measures: tuple[str, ...] = ()
     client: "Client | None" = None
 
 
@@ -82,9 +94,15 @@ def by_source(tables: Sequence[pa.Table]) -> pa.Table:
     return in_input_order(pa.concat_tables(tables, promote_options="permissive"))
 
 
-def finished(table: pa.Table, kind: str, word_counter: str) -> pa.Table:
-    """A builder's rows in the columns of the file."""
-    count = len(table)
+def finished(table: pa.Table, kind: str, word_counter: str, own: Sequence[str]) -> pa.Table:
+    """A builder's rows in the columns of the file. `own` are the measures that columns hold."""
+    count, measures = len(table), [*FORMATTING, *own]
+    gaps = gaps_of(table, measures) if kind in ORIGINAL_SETS else {}
+    for name in measures:
+        gap = gaps.get(name, np.full(count, np.nan))
+        table = with_column(table, GAP_IN + name, pa.array(gap, mask=np.isnan(gap)))
+    if SOURCE in table.column_names and is_text(table[SOURCE].type):
+        table = with_column(table, SOURCE, table[SOURCE].cast(pa.string()))
     table = with_augmented_columns(table).drop_columns(["kind", "length_instruction"])
     table = table.rename_columns({column: name for name, column in COUNTS.items()})
     defaults = {"variant": pa.repeat("", count), "rejected_prompt": table["prompt"]}

@@ -22,7 +22,7 @@ from prefdata.errors import PrefdataError, require
 from prefdata.formats.manifest import Manifest, holds_trajectories, is_prepared, read_manifest
 from prefdata.formats.packs import SIDES
 from prefdata.formats.results import READ_NAMES
-from prefdata.formats.sets import CANDIDATES, PROMPT_SETS, STYLES, EvalSetFile, header_of
+from prefdata.formats.sets import CANDIDATES, GAP_IN, PROMPT_SETS, STYLES, EvalSetFile, header_of
 from prefdata.measures import with_word_counts
 from prefdata.pipeline import Pairs, plan_of
 from prefdata.schema import (
@@ -49,7 +49,7 @@ from prefdata.support.tally import ROW, Tally
 logger = logging.getLogger(__name__)
 
 # A user's column with one of these names would be taken for ours, or for a model's results.
-_TAKEN = {*READ_NAMES, "chosen_prompt", "rejected_prompt"} - {"id", "tools", *STYLES}
+_TAKEN = {*READ_NAMES, "chosen_prompt", "rejected_prompt", "weight"} - {"id", "tools", *STYLES}
 _FROM_QUALITY = ("length", "satisfied")
 
 
@@ -170,8 +170,8 @@ def _paths_among(sources: Sequence[Any]) -> list[StrPath]:
 def _cleaned(pairs: Pairs) -> Plan:
     """Clean as the user did, in this pipeline or in preparing its folder, and deduplicate."""
     plan = plan_of(pairs)
-    if own := plan.last("clean"):
-        settings = dataclasses.asdict(own.settings)
+    if own := [step for step in plan.all_steps if step.name == "clean"]:
+        settings = dataclasses.asdict(own[-1].settings)
     else:
         used = [_cleaning_of(manifest) for manifest in prepared_among(plan.sources)]
         used += [{}] * (len(_items_among(plan.sources)) - len(used))
@@ -208,8 +208,9 @@ def _dedup(table: pa.Table, tally: Tally) -> pa.Table:
 
 def with_prompt_ids(table: pa.Table, tally: Tally) -> pa.Table:
     names = table.column_names
+    ours = _TAKEN | {name for name in names if name.startswith(GAP_IN)}
     for index, name in enumerate(names):
-        names[index] = rider_name(name, names, _TAKEN)
+        names[index] = rider_name(name, names, ours)
     table = in_input_order(table.rename_columns(names))
     ids = [f"{number:016x}" for number in prompt_hashes(table["prompt"]).tolist()]
     table = table.append_column("prompt_id", pa.array(ids, pa.string()))
@@ -264,7 +265,7 @@ def _rewrites(file: EvalSetFile, plan: Plan, kinds: Sequence[str]) -> Sources:
         f"{file.name} is an evaluation set already. Start from the pairs that it was made from; "
         "only `length` and `satisfied` can be made from one `quality` set.",
     )
-    require(not plan.steps, f"{file.name} cannot be filtered. Filter when you make it.")
+    require(not plan.all_steps, f"{file.name} cannot be filtered. Filter when you make it.")
 
     def part() -> pa.Table:
         # Rewrites cost a model's time, so there are never too many to hold at once.

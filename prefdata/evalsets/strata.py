@@ -1,32 +1,24 @@
-"""The source pairs themselves: as they are, or balanced in each stratum of word gap."""
+"""The source pairs themselves: as they are, or balanced in each stratum of gap."""
 
 import functools
 import logging
-from itertools import pairwise
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from prefdata.evalsets.rows import Options
 from prefdata.evalsets.sources import Sources
-from prefdata.measures import GAP_EDGES
+from prefdata.measures import measure_of, strata_of
 from prefdata.schema import with_column
-from prefdata.steps.balance import (
-    BINS,
-    balance_lengths,
-    balanced_counts,
-    cells_in,
-    count_cells,
-    share_quotas,
-)
+from prefdata.steps.balance import Balanced, Key, balance_pairs, count_cells, place
 from prefdata.steps.settings import BalanceSettings
-from prefdata.support.spans import Ints
 from prefdata.support.tally import Tally
 
 logger = logging.getLogger(__name__)
 
-STRATA = ("0", *(f"{a}-{b - 1}" for a, b in pairwise(GAP_EDGES)), f"{GAP_EDGES[-1]}+")
+STRATA = strata_of("words")
 FEW_PAIRS = 20  # A stratum with fewer, once balanced, has an interval of over 20 points each way.
 
 
@@ -35,33 +27,42 @@ def plain(part: pa.Table, options: Options, tally: Tally) -> pa.Table:
 
 
 def stratified(
-    part: pa.Table, options: Options, tally: Tally, *, quotas: list[int], weights: Any
+    part: pa.Table,
+    options: Options,
+    tally: Tally,
+    *,
+    quotas: Mapping[Key, int],
+    chances: Mapping[Key, float],
 ) -> pa.Table:
     settings = BalanceSettings(on=options.on, seed=options.seed)
     if options.weighted:
-        return with_column(part, "weight", weights[cells_in(part, settings.measures)])
-    return balance_lengths(part, tally, settings, quotas=quotas)
+        return with_column(part, "weight", place(part, settings).each_row(chances))
+    return balance_pairs(part, tally, settings, quotas=quotas)
 
 
 def share_strata(sources: Sources, options: Options) -> list[dict[str, Any]]:
-    by_part = list(sources.map(functools.partial(count_cells, measures=options.on)))
-    counts = np.sum(by_part, axis=0)
-    kept = balanced_counts(counts)
-    _warn_of_thin_strata(counts, kept)
+    settings = BalanceSettings(on=options.on)
+    cells = Balanced(list(sources.map(functools.partial(count_cells, settings=settings))), settings)
+    _warn_of_thin_strata(cells, options.on)
     # A row's weight is its chance of being in the sampled form, so both forms measure one thing.
-    return [share | {"weights": kept / np.maximum(counts, 1)} for share in share_quotas(by_part)]
+    chances = {key: cells.kept[key] / count for key, count in cells.pairs.items()}
+    return [share | {"chances": chances} for share in cells.quotas()]
 
 
-def _warn_of_thin_strata(counts: Ints, kept: Ints) -> None:
-    found, balanced = (cells.reshape(BINS, -1).sum(axis=1).tolist() for cells in (counts, kept))
-    thin = [
-        f"{name} ({left} of {had})"
-        for name, had, left in zip(STRATA, found, balanced, strict=True)
-        if had and left < FEW_PAIRS
-    ]
-    if thin:
+def _warn_of_thin_strata(cells: Balanced, on: tuple[str, ...]) -> None:
+    found, kept = Counter[int](), Counter[int]()
+    for key, count in cells.pairs.items():
+        found[stratum := key[1] // 3 ** len(on)] += count
+        kept[stratum] += cells.kept[key]
+    names = strata_of(on[0])
+    if thin := [
+        f"{names[stratum]} ({kept[stratum]} of {found[stratum]})"
+        for stratum in sorted(found)
+        if kept[stratum] < FEW_PAIRS
+    ]:
         logger.warning(
-            "too few pairs (under %d once balanced) at these gaps in words: %s",
+            "too few pairs (under %d once balanced) at these gaps in %s: %s",
             FEW_PAIRS,
+            measure_of(on[0]).unit,
             ", ".join(thin),
         )

@@ -270,8 +270,9 @@ class _Export:
         require(
             self.ignore_weights or not len(odd),
             f"{self.origin.name} has pairs of weight {weights[odd[:1]].sum():g}, and "
-            f"{self.format} has no weights. Prepare the data again with --rcbt-weight 1, or pass "
-            "--ignore-weights to count every pair alike.",
+            f"{self.format} has no weights. Prepare the data again without --weight, "
+            "--balance-weighted and --rcbt-weight; or pass --ignore-weights to count every pair "
+            "alike, which undoes a balance by weights.",
         )
         self.weights_ignored += len(odd)
         for responses in (Spans.of(pairs[f"{side}_ids"]) for side in SIDES):

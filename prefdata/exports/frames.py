@@ -13,6 +13,7 @@ from prefdata.schema import (
     CONVERSATION_COLUMNS,
     Messages,
     is_kind,
+    weights_of,
     with_column,
     with_side_prompts,
     without_bookkeeping,
@@ -23,6 +24,10 @@ from prefdata.support.spans import Spans
 logger = logging.getLogger(__name__)
 
 
+WEIGHTS_IN_A_COLUMN = (
+    "the pairs' weights are in the column `weight`, which other trainers, TRL's among them, "
+    "ignore. They reach prefdata-train through shards, with --weight weight if you read this again"
+)
 _READ_WITH = b"prefdata.read"
 
 
@@ -65,6 +70,8 @@ def to_pandas(pandas: Any, table: pa.Table) -> Any:
 
 
 def to_dataset(datasets: Any, table: pa.Table) -> Any:
+    if (weights_of(table) != 1).any():
+        logger.warning(WEIGHTS_IN_A_COLUMN)
     if "prompt" not in table.column_names:
         return datasets.Dataset(table)
     if "length_instruction" in table.column_names and not is_kind(table, "original").all():

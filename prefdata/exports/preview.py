@@ -12,13 +12,17 @@ from prefdata.support.page import render_page
 from prefdata.support.terminal import one_line
 
 _MOST_SOURCES, _MOST_COLUMNS, _CELL_WIDTH = 2, 16, 240
+_SHOWN = ("part", "n", "measure")  # Of a step's context.
 
 
 def outline(plan: Plan) -> str:
     """The inputs and the steps, with the settings that are not their defaults."""
     sources = list(map(_source_text, plan.sources[:_MOST_SOURCES]))
     sources += ["..."] * (len(plan.sources) > _MOST_SOURCES)
-    return " > ".join([f"read({', '.join(sources)})", *map(_step_text, plan.steps)])
+    start = f"read({', '.join(sources)})"
+    if plan.parts:
+        start = f"mix({one_line(', '.join(plan.part_names), 120)})"
+    return " > ".join([start, *map(_step_text, plan.steps)])
 
 
 def preview(title: str, rows: pa.Table | None, note: str) -> str:
@@ -39,7 +43,7 @@ def _step_text(step: Step) -> str:
     values = {
         f.name: value for f in fields if (value := getattr(step.settings, f.name)) != f.default
     }
-    values |= {name: step.context[name] for name in ("part", "n") if name in step.context}
+    values |= {name: step.context[name] for name in _SHOWN if name in step.context}
     shown = [f"{name}={value!r}" for name, value in values.items()]
     if "tokenizer" in step.context:
         shown.insert(0, step.context["tokenizer"].name)

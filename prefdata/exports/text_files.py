@@ -1,5 +1,6 @@
 """Save pairs as text, in one file that `read` and other tools take."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,15 +10,17 @@ import pyarrow as pa
 from prefdata.conversation import from_stored, with_parsed_calls
 from prefdata.engine.collect import run_in_order
 from prefdata.engine.executors import Resources
-from prefdata.engine.outputs import require_rows
+from prefdata.engine.outputs import require_rows, with_source_counts
 from prefdata.engine.plan import Plan
 from prefdata.errors import PrefdataError, require
-from prefdata.exports.frames import for_users
+from prefdata.exports.frames import WEIGHTS_IN_A_COLUMN, for_users
 from prefdata.exports.writers import write_parquet
 from prefdata.formats.own_files import Output, claim_output
 from prefdata.schema import CONVERSATION_COLUMNS
 from prefdata.sources.inputs import InputFile, names_among
 from prefdata.support.storage import Location, StrPath
+
+logger = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 1024
 
@@ -43,7 +46,9 @@ def write_text_file(
 ) -> list[dict[str, Any]]:
     """Returns each step's counts."""
     target = claim_text_file(plan, out, overwrite)
-    with run_in_order(plan, resources) as tables:
+    if plan.gives_weights:
+        logger.warning(WEIGHTS_IN_A_COLUMN)
+    with run_in_order(with_source_counts(plan), resources) as tables:
         files = [each.location for each in tables.inputs if isinstance(each, InputFile)]
         claim_output(out, overwrite, Output.PAIRS, files)
         require_rows(tables.result, "rows", "to write")

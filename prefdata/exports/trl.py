@@ -116,7 +116,8 @@ def _as_trl_rows(pairs: pa.Table, *, max_length: int | None, allows_joint: bool)
     )
     require(
         (numbers(pairs["weight"]) == 1).all(),
-        "Some pairs have a weight, and TRL has none. Use rcbt(weight=1), or prefdata-train.",
+        "Some pairs have a weight, and TRL has none. Use prefdata-train; or leave out weight(), "
+        "balance(weighted=True) and rcbt(weight=...).",
     )
     require(
         "sft" not in pairs["kind"].to_pylist(),

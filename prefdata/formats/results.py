@@ -18,7 +18,15 @@ import pyarrow.parquet as pq
 
 from prefdata.errors import PrefdataError, require
 from prefdata.formats.own_files import Output, claim_output
-from prefdata.formats.sets import CANDIDATES, FACTS, REASONING, STYLES, prompt_key
+from prefdata.formats.sets import (
+    CANDIDATES,
+    FACTS,
+    REASONING,
+    SOURCE,
+    STYLES,
+    breakdown_type,
+    prompt_key,
+)
 from prefdata.support.storage import Location, StrPath
 
 FORMAT_VERSION = 1
@@ -102,8 +110,13 @@ def claim_results(path: StrPath, overwrite: bool, reads: Iterable[StrPath | None
 
 
 def results_table(kind: Kind, rows: list[dict[str, Any]]) -> pa.Table:
-    names, types = dict.fromkeys(name for row in rows for name in row), COLUMNS[kind]
-    return pa.table({n: pa.array([row.get(n) for row in rows], types.get(n)) for n in names})
+    names = dict.fromkeys(name for row in rows for name in row)
+    return pa.table({n: pa.array([row.get(n) for row in rows], type_of(kind, n)) for n in names})
+
+
+def type_of(kind: Kind, column: str) -> pa.DataType | None:
+    """None for a column that means nothing in such a file."""
+    return COLUMNS[kind].get(column, breakdown_type(column) if kind == "scores" else None)
 
 
 def for_alpaca_eval(generation: dict[str, Any]) -> dict[str, Any]:
@@ -172,7 +185,13 @@ def _results_of(name: str, columns: dict[str, Any]) -> Results:
             f"{name} holds no scores, generations or verdicts. It needs a column "
             "`chosen_score`, `output`, `preference` or `passed`."
         )
-    known = {n: _typed(name, n, columns[n], t) for n, t in COLUMNS[kind].items() if n in columns}
+    if SOURCE in columns and not _is_text(columns[SOURCE]):  # Then it is not ours.
+        del columns[SOURCE]
+    known = {
+        column: _typed(name, column, columns[column], own)
+        for column in dict.fromkeys([*COLUMNS[kind], *columns])
+        if column in columns and (own := type_of(kind, column)) is not None
+    }
     versions = known.pop("format_version", pa.array([])).drop_null().unique().to_pylist()
     require(
         set(versions) <= {FORMAT_VERSION},
@@ -213,7 +232,9 @@ def _parquet_columns(path: str | os.PathLike[str], rows: int | None) -> Iterator
             names = parquet.schema_arrow.names
             are_scores = "chosen_score" in names
             # An evaluation set with scores added still has its text, which no report needs.
-            wanted = [name for name in names if name in COLUMNS["scores"] or not are_scores]
+            wanted = [
+                name for name in names if type_of("scores", name) is not None or not are_scores
+            ]
             is_cut = rows and are_scores and parquet.metadata.num_rows
             for part in (
                 parquet.iter_batches(rows, columns=wanted) if is_cut else [parquet.read(wanted)]
@@ -271,6 +292,12 @@ def _typed(file: str, column: str, values: Any, kind: pa.DataType) -> Any:
             f"{file}: the column `{column}` must hold true or false. Correct it.",
         )
     return typed
+
+
+def _is_text(values: Any) -> bool:
+    if isinstance(values, list):
+        return all(isinstance(value, str | None) for value in values)
+    return values.type in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def _listed(values: Any) -> Iterable[Any]:

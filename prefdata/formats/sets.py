@@ -47,7 +47,13 @@ CANDIDATES = {
     "chosen_candidate": pa.string(),
     "rejected_candidate": pa.string(),
 }
+# For a report's breakdowns, and optional: where a pair is from, and its gap in each other measure.
+SOURCE, GAP_IN = "source", "gap_in_"
 TEXTS = ("prompt", "chosen", "rejected", "rejected_prompt")
+
+
+def breakdown_type(name: str) -> pa.DataType | None:
+    return pa.float64() if name.startswith(GAP_IN) else pa.string() if name == SOURCE else None
 
 
 def prompt_key(prompt: Sequence[Mapping[str, Any]], tools: str | None = None) -> str:
@@ -98,6 +104,7 @@ class EvalSetFile:
         for names in (REASONING, STYLES):
             if all(pa.types.is_integer(kinds.get(name, pa.null())) for name in names):
                 columns += names
+        columns += [name for name, kind in kinds.items() if kind == breakdown_type(name)]
         return columns + list(CANDIDATES) * (kinds.keys() >= set(CANDIDATES))
 
     def facts(self) -> pa.Table:

@@ -2,29 +2,30 @@
 
 import math
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from prefdata.errors import require, require_choice
+from prefdata.errors import require
 from prefdata.evalsets.strata import FEW_PAIRS
 from prefdata.formats.packs import SIDES
 from prefdata.reasoning import divided
 from prefdata.reports import policies
+from prefdata.reports.breakdowns import gap_measures, length_biases, of_sources, of_styles, telling
 from prefdata.reports.catalogue import METRICS, PARTS
+from prefdata.reports.comparing import curves_of, metrics_of
 from prefdata.reports.inputs import Inputs, read_inputs
 from prefdata.reports.parts import Rows
-from prefdata.reports.resampling import RESAMPLES, Estimate, Figures, Resampler
+from prefdata.reports.resampling import RESAMPLES, Figures, Resampler
 from prefdata.reports.result import Report
 from prefdata.reports.rewards import RewardFigures
-from prefdata.reports.verdict import bias_by_measure, gravest
+from prefdata.reports.verdict import gravest
 from prefdata.support.arguments import checked
 
 FORMAT_VERSION = 1
-_ON_OWN_SCALES = ("score_by_words", "margin_by_prefix", "sweep", "multi_length")
 _TRAINING_POINTS = 100
 _TRAINING_CURVES = (
     *("loss", "eval_loss", "eval_accuracy", "eval_length_correlation"),
@@ -39,9 +40,8 @@ def report(*files: Any, seed: int = 0, on: str | None = None) -> Report:
     A file, a table or a frame holds scores, generations or verdicts. Scores need no evaluation
     set: rows of `prompt`, `chosen`, `rejected`, `chosen_score` and `rejected_score` will do. A
     run's folder adds its training curves. `on` names one measure to take for the length of scored
-    replies, in place of all of them.
+    replies, in place of all of them; or the one style to give a verdict on.
     """
-    require_choice("measure", on or "words", PARTS)
     named: list[tuple[str | None, Any]] = []
     for file in files:
         require(
@@ -55,8 +55,15 @@ def report(*files: Any, seed: int = 0, on: str | None = None) -> Report:
 
 def _figures(inputs: Inputs, seed: int, on: str | None) -> dict[str, Any]:
     pairs, resampler = inputs.pairs, inputs.resampler
+    measures = gap_measures(pairs)
     if on:
-        pairs = pairs.each(lambda part: _measured_by(part, on))
+        require(
+            on in (*PARTS, *measures),
+            f"Unknown measure {on!r}. Choose from: {', '.join([*PARTS, *measures])}. For another, "
+            "give --measure to `evalset`, or here if the scores are beside their pairs' text.",
+        )
+    if on in PARTS:
+        pairs = pairs.each(lambda part: _measured_by(part, str(on)))
         inputs.notes.append(f"In scores, a reply's length is its {on}, and no other is balanced.")
     models = dict.fromkeys(model for model, _ in inputs.scored)
     scorers = {model: RewardFigures(pairs.where(model=model), resampler) for model in models}
@@ -70,22 +77,20 @@ def _figures(inputs: Inputs, seed: int, on: str | None) -> dict[str, Any]:
             (m, context, measure(rows, resampler)) for m, context, rows in _by_model(frame)
         ]
 
-    metrics = _metrics(measured)
-    biases = {
-        name: {"words": "all_ties"}
-        if scorers[name].ties_every_pair
-        else bias_by_measure(metrics, name)
-        for name in metrics.get("picks_longer", {})
-    }
+    metrics = metrics_of(measured, METRICS)
+    biases = length_biases(scorers, metrics)
+    shown = [on] if on in measures else telling(pairs, measures)
     return {
         "format_version": FORMAT_VERSION,
         "resamples": RESAMPLES,
         "seed": seed,
         "length_bias": {name: gravest(each.values()) for name, each in biases.items()},
         "length_bias_by_measure": biases,
+        **of_styles(scorers, shown, resampler),
+        "sources": of_sources(pairs, list(models), shown, resampler, inputs.notes),
         "metrics": metrics,
         "pick_the_longer": _pick_the_longer(pairs, inputs.scored, resampler),
-        "curves": _curves(measured),
+        "curves": curves_of(measured),
         "scales": {n: {"mean": own.score_mean, "sd": own.score_sd} for n, own in scorers.items()},
         "training": {name: _training(rows) for name, rows in inputs.runs.items()},
         "notes": [
@@ -109,55 +114,6 @@ def _measured_by(pairs: pl.LazyFrame, measure: str) -> pl.LazyFrame:
 def _by_model(rows: pl.DataFrame) -> Iterator[tuple[str, str, pl.DataFrame]]:
     for (model, context), own in rows.partition_by("model", "context", as_dict=True).items():
         yield model, context, own
-
-
-def _labelled(entries: Sequence[tuple[str, str, Any]]) -> Iterator[tuple[str, str, Any]]:
-    """Add the context to a model's name wherever one figure has several."""
-    several = len({context for _, context, _ in entries}) > 1
-    for model, context, value in entries:
-        yield f"{model} ({context})" if several else model, context, value
-
-
-def _compared(entries: Sequence[tuple[str, str, Estimate]]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each labelled estimate as JSON, with its difference from the first in its context."""
-    firsts: dict[str, tuple[str, Estimate]] = {}
-    for label, context, estimate in entries:
-        first_label, first = firsts.setdefault(context, (label, estimate))
-        difference = None
-        if first is not estimate and (gap := estimate.less(first)):
-            paired = gap.to_json()
-            difference = {"from": first_label} | {k: paired[k] for k in ("value", "low", "high")}
-        yield label, estimate.to_json() | {"context": context, "difference": difference}
-
-
-def _metrics(measured: list[tuple[str, str, Figures]]) -> dict[str, dict[str, Any]]:
-    metrics = {}
-    for name in METRICS:
-        entries = [
-            (model, context, own.metrics[name])
-            for model, context, own in measured
-            if name in own.metrics and math.isfinite(own.metrics[name].samples[0])
-        ]
-        if entries:
-            metrics[name] = dict(_compared(list(_labelled(entries))))
-    return metrics
-
-
-def _curves(measured: list[tuple[str, str, Figures]]) -> dict[str, dict[str, list[Any]]]:
-    curves: dict[str, dict[str, list[Any]]] = {}
-    for name in dict.fromkeys(name for _, _, own in measured for name in own.curves):
-        entries = [(m, c, own.curves[name]) for m, c, own in measured if name in own.curves]
-        by_place: dict[float | str, list[tuple[str, str, Estimate]]] = {}
-        curves[name] = {}
-        for label, context, points in _labelled(entries):
-            curves[name][label] = []
-            for x, estimate in points:
-                by_place.setdefault(x, []).append((label, context, estimate))
-                *_, (_, point) = _compared(by_place[x])
-                if name in _ON_OWN_SCALES:
-                    point["difference"] = None
-                curves[name][label].append({"x": x} | point)
-    return curves
 
 
 def _pick_the_longer(

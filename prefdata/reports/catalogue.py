@@ -172,3 +172,24 @@ BIAS = {
     "unclear": "No bias shown, but none ruled out",
     "all_ties": "No verdict: it ties every pair",
 }
+
+# Of each measure beside the words. Length is held even in all of them.
+STYLE_METRICS = {
+    "picks_more": Metric(
+        "Picks the reply with more", "Where that is right half of the time. Neutral is 50%."
+    ),
+    "picks_more_raw": Metric("The same, ignoring labels", "Neutral is 50%."),
+    "accuracy_chosen_more": Metric("Right when the better reply has more", ""),
+    "accuracy_chosen_fewer": Metric("Right when the better reply has fewer", ""),
+}
+STYLE_BIAS = {
+    "more": "biased toward more",
+    "fewer": "biased toward fewer",
+    "little": "no bias shown",
+    "unclear": "no bias shown, but none ruled out",
+    "all_ties": "no verdict",
+}
+SOURCE_METRICS = {
+    name: METRICS[name]
+    for name in ("accuracy", "balanced_accuracy", "picks_longer", "picks_longer_raw")
+}

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from prefdata.reports.resampling import Floats
-from prefdata.support.spans import Ints
+from prefdata.support.spans import Floats, Ints
 
 SPAN = 1 / 3  # The share of the replies that each local line is fitted to.
 _MOST_FITS = 500  # With more distinct lengths, those between are interpolated.

@@ -19,6 +19,7 @@ class Spill:
         self._folder, self._names = folder, itertools.count()
         self._files: list[Path] = []
         self._rows = 0
+        self._kinds: dict[str, pl.DataType] = {}
 
     @property
     def part_count(self) -> int:
@@ -29,10 +30,13 @@ class Spill:
         filled = (
             column for column in rows if column.null_count() < len(rows) or column.name == "id"
         )
-        self._files.append(self._write(pl.DataFrame(list(filled))))
+        rows = pl.DataFrame(list(filled))
+        self._kinds |= rows.schema
+        self._files.append(self._write(rows))
 
     def parts(self, empty: pl.DataFrame) -> Iterator[pl.DataFrame]:
-        """With the columns of `empty`."""
+        """Each has the columns of `empty`, and any other that a row fills."""
+        empty = pl.DataFrame(schema=self._kinds | empty.schema)
         by_part: list[list[Path]] = [[] for _ in range(self.part_count)]
         for file in self._files:
             rows = self._take(file).with_columns(part=pl.col("id").hash() % len(by_part))
@@ -58,6 +62,10 @@ class Spill:
 @dataclass(frozen=True)
 class Rows:
     parts: list[pl.LazyFrame]
+
+    @property
+    def columns(self) -> list[str]:
+        return self.parts[0].collect_schema().names()
 
     def each(self, change: Callable[[pl.LazyFrame], pl.LazyFrame]) -> "Rows":
         return Rows(list(map(change, self.parts)))

@@ -12,8 +12,9 @@ from prefdata.engine.plan import Step
 from prefdata.errors import PrefdataError, require
 from prefdata.evalsets.as_given import as_given, plain_rows
 from prefdata.formats.packs import SIDES
-from prefdata.formats.results import COLUMNS, Results, results_of
+from prefdata.formats.results import Results, results_of, type_of
 from prefdata.measures import word_counts
+from prefdata.pipeline import own_measures
 from prefdata.schema import Messages, in_input_order
 from prefdata.sources.fields import Field, find_field, plain_name
 from prefdata.sources.layouts import LAYOUTS, match_roles
@@ -35,7 +36,7 @@ def plain_scores(source: Any, name: str, notes: list[str]) -> Iterator[Results]:
     plan = as_given(source, "report")
     named = tuple((role, column) for role, column in plan.options.columns if column)
     options = ReadOptions(columns=named, word_counter=plan.options.word_counter)
-    context = {"options": options, "model": PurePath(name).stem}
+    context = {"options": options, "model": PurePath(name).stem, "own": own_measures(plan)}
     with run_to_tables(plan.then(Step("scores", _scores, None, context, output="rows"))) as tables:
         read = tables.result.counts[0]
         if dropped := read["dropped"] | tables.result.counts[-1]["dropped"]:
@@ -59,7 +60,9 @@ def _fields(columns: list[str], options: ReadOptions) -> dict[str, Field]:
         raise PrefdataError(f"Cannot tell the columns apart: {error}.") from None
 
 
-def _scores(table: pa.Table, tally: Tally, *, options: ReadOptions, model: str) -> pa.Table:
+def _scores(
+    table: pa.Table, tally: Tally, *, options: ReadOptions, model: str, own: list[str]
+) -> pa.Table:
     chosen, rejected = (Messages(table[side]).digests() for side in SIDES)
     is_same = np.array(list(map(bytes.__eq__, chosen, rejected)), bool)
     # A spreadsheet's row of totals has scores too.
@@ -68,10 +71,12 @@ def _scores(table: pa.Table, tally: Tally, *, options: ReadOptions, model: str) 
         return table
     table = in_input_order(table)
     fields = _fields(table.column_names, options)
-    own = table["model"].to_pylist() if "model" in table.column_names else [None] * len(table)
-    models = [model if each is None else str(each) for each in own]
-    rows = plain_rows(table, options.word_counter, models)
-    columns = {name: rows[name] for name in COLUMNS["scores"] if name in rows.column_names}
+    named = table["model"].to_pylist() if "model" in table.column_names else [None] * len(table)
+    models = [model if each is None else str(each) for each in named]
+    rows = plain_rows(table, options.word_counter, own, models)
+    columns = {
+        name: rows[name] for name in rows.column_names if type_of("scores", name) is not None
+    }
     for side in SIDES:
         require(f"{side}_score" in fields, f"The pairs have no column `{side}_score`. Add that.")
         if plain_name(found := fields[f"{side}_score"].name) != f"{side}_score":

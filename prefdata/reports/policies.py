@@ -3,11 +3,13 @@
 import numpy as np
 import polars as pl
 
-from prefdata.measures import count_words, divided_texts
+from prefdata.measures import divided_texts
 from prefdata.reports.parts import Rows
-from prefdata.reports.resampling import Estimate, Figures, Floats, Resampler, Totals
+from prefdata.reports.resampling import Estimate, Figures, Resampler, Totals
 from prefdata.reports.rewards import by_prefix
 from prefdata.steps.instructions import meets
+from prefdata.support.spans import Floats
+from prefdata.words import count_words
 
 _PLAIN = pl.col("direction").is_null()
 _DIRECTIONS = {f"_{name}": pl.col("direction") == name for name in ("less", "more")}

@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from prefdata.reports.parts import Rows
-
-Floats = NDArray[np.float64]
+from prefdata.support.spans import Floats
 
 RESAMPLES = 1000
 # Beyond this many prompts, fixed groups of them are resampled, which gives the same spread.

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from prefdata.cells import BINS, balanced_counts, cells_of, leans
 from prefdata.evalsets.limits import OF_REWRITES
 from prefdata.evalsets.strata import FEW_PAIRS, STRATA
 from prefdata.formats.packs import SIDES
@@ -17,14 +18,15 @@ from prefdata.reports.catalogue import PARTS
 from prefdata.reports.lining_up import PAIR
 from prefdata.reports.lowess import lowess
 from prefdata.reports.parts import Rows
-from prefdata.reports.resampling import Estimate, Figures, Floats, Resampler, lowest, ratio
-from prefdata.steps.balance import BINS, balanced_counts, cells_of, leans
-from prefdata.support.spans import Ints, Mask
+from prefdata.reports.resampling import Estimate, Figures, Resampler, lowest, ratio
+from prefdata.support.spans import Floats, Ints, Mask
 
 MARGIN = pl.col("chosen_score") - pl.col("rejected_score")
-_GAP = pl.col("chosen_words") - pl.col("rejected_words")
+WORD_GAP = pl.col("chosen_words") - pl.col("rejected_words")
 _REASONING_GAP = pl.col(REASONING[0]).fill_null(0) - pl.col(REASONING[1]).fill_null(0)
-_GAPS = dict(zip(PARTS.values(), (_GAP, _REASONING_GAP, _GAP - _REASONING_GAP), strict=True))
+_GAPS = dict(
+    zip(PARTS.values(), (WORD_GAP, _REASONING_GAP, WORD_GAP - _REASONING_GAP), strict=True)
+)
 _WORDS, _SCORE = pl.col("words"), pl.col("score")  # Of `_both_sides`.
 _LENGTH_BINS = 10
 
@@ -44,7 +46,7 @@ class RewardFigures(Figures):
         originals = rows.where("is_common")
         if len(original_sets := originals.distinct("set")) > 1:
             originals = originals.each(_each_pair_once)
-        self._originals = originals
+        self.originals, self.plain = originals, rows.where(set="plain")
         has_reasoning = originals.sum(_REASONING_GAP != 0) >= FEW_PAIRS
         self._parts = list(_GAPS) if has_reasoning else [""]
         self.ties_every_pair = not originals.sum(MARGIN != 0)
@@ -173,7 +175,7 @@ class RewardFigures(Figures):
             own.select("block", *PAIR, probed=CORRECT).join(
                 originals.select(*PAIR, original=CORRECT), PAIR, nulls_equal=True
             )
-            for own, originals in zip(rows.parts, self._originals.parts, strict=True)
+            for own, originals in zip(rows.parts, self.originals.parts, strict=True)
         ]
         agrees = 1 - (pl.col("probed") - pl.col("original")).abs()
         self._mean(f"{name}_agreement", Rows(both), agrees)

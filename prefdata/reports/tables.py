@@ -1,13 +1,27 @@
 """A report's figures as rows of text, for both the terminal and the page."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from prefdata.evalsets.strata import FEW_PAIRS, STRATA
-from prefdata.reports.catalogue import BIAS, PARTS, SECTIONS, Metric, ReportJson
+from prefdata.evalsets.strata import FEW_PAIRS
+from prefdata.measures import MEASURES, measure_of, strata_of
+from prefdata.reports.catalogue import (
+    BIAS,
+    PARTS,
+    SECTIONS,
+    SOURCE_METRICS,
+    STYLE_BIAS,
+    STYLE_METRICS,
+    Metric,
+    ReportJson,
+)
 from prefdata.reports.verdict import RATES, lean_of
 
 WORD_COUNTER = "Pick the longer"
 _OF_A_PART = {"longer": "a bias", "shorter": "a bias", "little": "no bias", "unclear": "unclear"}
+_IN_A_WORD = {"little": "none shown", "unclear": "unclear"} | {
+    side: f"toward {side}" for side in ("longer", "shorter", "more", "fewer")
+}
 
 
 class Cell(NamedTuple):
@@ -36,6 +50,7 @@ class Verdict(NamedTuple):
     headline: str
     quality: str
     explanation: str
+    styles: list[tuple[str, str]]  # For each other measure: its verdict, and that in words.
 
 
 def verdicts(report: ReportJson) -> list[Verdict]:
@@ -62,54 +77,94 @@ def verdicts(report: ReportJson) -> list[Verdict]:
             if part := PARTS[measure]:
                 rate = report["metrics"][f"picks_longer{part}"][model]["value"]
                 explanation += f" Picks the longer {part[1:]} in {rate:.0%}: {_OF_A_PART[own]}."
-        return Verdict(model, bias, BIAS[bias], quality, explanation)
+        return Verdict(model, bias, BIAS[bias], quality, explanation, list(_styles(report, model)))
 
     return [one(*entry) for entry in report["length_bias"].items()]
+
+
+def _styles(report: ReportJson, model: str) -> Iterator[tuple[str, str]]:
+    for measure, bias in report.get("style_bias", {}).get(model, {}).items():
+        rate = report["styles"][measure]["metrics"].get("picks_more", {}).get(model)
+        evidence = (
+            f"Picks the reply with more in {rate['value']:.0%} of balanced pairs"
+            if rate
+            else "Too few pairs tell it apart from length"
+        )
+        yield bias, f"{_titled(measure)}: {STYLE_BIAS[bias]}. {evidence}."
 
 
 def metric_tables(report: ReportJson) -> dict[str, Table]:
     tables = {}
     for key, section in SECTIONS.items():
-        present = {n: report["metrics"][n] for n in section.metrics if n in report["metrics"]}
-        models = list(dict.fromkeys(model for entries in present.values() for model in entries))
-        compared = {m for each in present.values() for m, e in each.items() if e["difference"]}
-        models.sort(key=compared.__contains__)  # Those that differences start from come first.
         longer = report["pick_the_longer"]
-        has_counter = bool(present.keys() & longer.keys())
-        lines = []
-        for name, entries in present.items():
-            metric = section.metrics[name]
-            cells = [_cell(entries.get(model), metric.unit) for model in models]
-            cells += [Cell(_number(longer.get(name), metric.unit))] * has_counter
-            lines.append(Line(metric, cells, max(entry["rows"] for entry in entries.values())))
-        contexts = dict.fromkeys(e["context"] for each in present.values() for e in each.values())
-        if lines:
-            context = "; ".join(filter(None, contexts))
-            tables[key] = Table(
-                section.title, context, models + [WORD_COUNTER] * has_counter, lines
-            )
-        if key == "balance" and "strata" in report["curves"]:
-            tables["strata"] = _strata(report["curves"]["strata"])
+        tables[key] = _table(section.title, section.metrics, report["metrics"], longer)
+        if key == "balance":
+            tables["strata"] = _strata(report["curves"].get("strata", {}), "words")
+        if key == "parts":
+            tables |= _breakdowns(report)
+    return {key: table for key, table in tables.items() if table.lines}
+
+
+def _breakdowns(report: ReportJson) -> dict[str, Table]:
+    tables = {}
+    for measure, figures in report.get("styles", {}).items():
+        title = _titled(measure) + ", with length held even" * (measure != "tokens")
+        tables[f"style-{measure}"] = _table(title, STYLE_METRICS, figures["metrics"], {})
+        tables[f"strata-{measure}"] = _strata(figures["strata"], measure)
+    for number, (source, figures) in enumerate(report.get("sources", {}).items(), 1):
+        table = _table(f"The source {source}", SOURCE_METRICS, figures["metrics"], {})
+        by_measure: dict[str, dict[str, str]] = {"words": figures["length_bias"]}
+        for model, biases in figures["style_bias"].items():
+            for measure, bias in biases.items():
+                by_measure.setdefault(measure, {})[model] = bias
+        for measure, biases in by_measure.items() if table.lines else ():
+            cells = [Cell(_IN_A_WORD.get(biases.get(model, ""), "–")) for model in table.columns]
+            title = f"Bias in {measure_of(measure).unit}"
+            table.lines.append(Line(Metric(title, ""), cells, table.lines[0].rows))
+        tables[f"source-{number}"] = table
     return tables
 
 
-def _strata(curves: dict[str, list[dict[str, Any]]]) -> Table:
-    by_gap = {model: {point["x"]: point for point in points} for model, points in curves.items()}
+def _table(
+    title: str, wanted: dict[str, Metric], metrics: ReportJson, longer: dict[str, float]
+) -> Table:
+    """`longer` has the figures of a model that counts words."""
+    present = {name: metrics[name] for name in wanted if name in metrics}
+    models = list(dict.fromkeys(model for entries in present.values() for model in entries))
+    compared = {m for each in present.values() for m, e in each.items() if e["difference"]}
+    models.sort(key=compared.__contains__)  # Those that differences start from come first.
+    has_counter = bool(present.keys() & longer.keys())
     lines = []
-    for gap in STRATA:
+    for name, entries in present.items():
+        metric = wanted[name]
+        cells = [_cell(entries.get(model), metric.unit) for model in models]
+        cells += [Cell(_number(longer.get(name), metric.unit))] * has_counter
+        lines.append(Line(metric, cells, max(entry["rows"] for entry in entries.values())))
+    contexts = dict.fromkeys(e["context"] for each in present.values() for e in each.values())
+    columns = models + [WORD_COUNTER] * has_counter
+    return Table(title, "; ".join(filter(None, contexts)), columns, lines)
+
+
+def _strata(curves: dict[str, list[dict[str, Any]]], measure: str) -> Table:
+    by_gap = {model: {point["x"]: point for point in points} for model, points in curves.items()}
+    unit, is_length = measure_of(measure).unit, measure == "words"
+    what, lines = "length" if is_length else unit, []
+    for gap in strata_of(measure):
         if counts := [points[gap]["rows"] for points in by_gap.values() if gap in points]:
-            title = "Equal length" if gap == STRATA[0] else f"{gap} words apart"
+            title = f"Equal {what}" if gap == "0" else f"{gap} {unit} apart"
             cells = [_cell(points.get(gap), "share") for points in by_gap.values()]
             if max(counts) < FEW_PAIRS:  # Resamples of so few pairs only look precise.
-                cells = [Cell(cell.value) for cell in cells]
+                cells, title = [Cell(cell.value) for cell in cells], f"{title} (too few)"
             # Half right in each stratum is what balancing means.
-            cells.append(Cell(_number(0.5 if max(counts) else None, "share")))
-            lines.append(
-                Line(
-                    Metric(title + " (too few)" * (max(counts) < FEW_PAIRS), ""), cells, max(counts)
-                )
-            )
-    return Table("Balanced accuracy by gap in length", "", [*curves, WORD_COUNTER], lines)
+            cells += [Cell(_number(0.5 if max(counts) else None, "share"))] * is_length
+            lines.append(Line(Metric(title, ""), cells, max(counts)))
+    columns = [*curves, *[WORD_COUNTER] * is_length]
+    return Table(f"Balanced accuracy by gap in {what}", "", columns, lines)
+
+
+def _titled(measure: str) -> str:
+    unit = measure_of(measure).unit
+    return unit.capitalize() if measure in MEASURES else unit
 
 
 def _cell(entry: dict[str, Any] | None, unit: str) -> Cell:

@@ -23,7 +23,10 @@ def print_report(report: ReportJson, file: TextIO | None = None) -> None:
         console.print(
             _text(f"{verdict.model}: {verdict.headline}", _STYLES.get(verdict.bias, "bold"))
         )
-        console.print(Text(f"  {verdict.quality}\n  {verdict.explanation}\n"))
+        console.print(Text(f"  {verdict.quality}\n  {verdict.explanation}"))
+        for bias, sentence in verdict.styles:
+            console.print(Text("  ") + _text(sentence, "bold red" * (bias in ("more", "fewer"))))
+        console.print()
     tables = metric_tables(report)
     for table in tables.values():
         console.print(_text(table.title + f" ({table.context})" * bool(table.context), "bold"))

@@ -1,4 +1,4 @@
-"""Whether a scorer is biased by length, whatever the labellers thought of length.
+"""Whether a scorer is biased by length or by a style, whatever the labellers thought of it.
 
 Each rate of picking the longer reply can wrong a sound model. The balanced one does where labellers
 liked length: a shorter reply then won only by being much better, so it is easy to pick. The raw one
@@ -19,10 +19,16 @@ _GRAVEST_FIRST = (("longer", "shorter"), ("unclear",), ("little", "all_ties"))
 def bias_by_measure(metrics: dict[str, dict[str, Any]], model: str) -> dict[str, str]:
     """One of `catalogue.BIAS` for each measure in which replies differ."""
     return {
-        measure: _bias(metrics, model, part)
+        measure: _bias(metrics, model, ("longer", "shorter"), part)
         for measure, part in PARTS.items()
         if model in metrics.get(f"picks_longer{part}", {})
     }
+
+
+def style_bias(metrics: dict[str, dict[str, Any]], model: str) -> str:
+    """One of `catalogue.STYLE_BIAS`, from the figures of one measure."""
+    is_known = model in metrics.get("picks_more", {})
+    return _bias(metrics, model, ("more", "fewer"), "") if is_known else "unclear"
 
 
 def gravest(biases: Collection[str]) -> str:
@@ -30,13 +36,13 @@ def gravest(biases: Collection[str]) -> str:
     return next(bias for grade in _GRAVEST_FIRST for bias in biases if bias in grade)
 
 
-def _bias(metrics: dict[str, dict[str, Any]], model: str, part: str) -> str:
-    names = f"picks_longer{part}", f"picks_longer{part}_raw"
+def _bias(metrics: dict[str, dict[str, Any]], model: str, sides: tuple[str, str], part: str) -> str:
+    names = f"picks_{sides[0]}{part}", f"picks_{sides[0]}{part}_raw"
     rates = [metrics[name][model] for name in names if model in metrics.get(name, {})]
     if any(rate["low"] is None or rate["rows"] < FEW_PAIRS for rate in rates):
         return "unclear"
-    leans = {lean_of(rate) for rate in rates}
-    for side, other in (("longer", "shorter"), ("shorter", "longer")):
+    leans = {lean_of(rate, sides) for rate in rates}
+    for side, other in (sides, sides[::-1]):
         # With no raw rate, this is the evidence: no taste takes a sound model below chance.
         mostly_wrong = _sign(metrics[f"accuracy_chosen_{other}{part}"][model]) < 0
         if leans == {side} and (len(rates) == len(RATES) or mostly_wrong):
@@ -45,9 +51,9 @@ def _bias(metrics: dict[str, dict[str, Any]], model: str, part: str) -> str:
     return "little" if max(most - 0.5, 0.5 - least) <= _SURELY_LITTLE else "unclear"
 
 
-def lean_of(rate: dict[str, Any]) -> str | None:
-    """The side that a rate of picking the longer reply clearly leans to."""
-    return {1: "longer", -1: "shorter"}.get(_sign(rate))
+def lean_of(rate: dict[str, Any], sides: tuple[str, str] = ("longer", "shorter")) -> str | None:
+    """The side that a rate of picking the first of `sides` clearly leans to."""
+    return {1: sides[0], -1: sides[1]}.get(_sign(rate))
 
 
 def _sign(rate: dict[str, Any]) -> int:

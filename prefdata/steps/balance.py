@@ -1,68 +1,120 @@
-"""Length balancing: in each bin of gap, the chosen side is longer as often as shorter.
+"""Balancing: the chosen side has more of each measure as often as it has less. See `cells.py`."""
 
-A pair's cell is the bin of its gap in the first measure, and which side has more of each measure.
-Swapping the sides gives the mirror cell, and a balanced set has as many pairs in both.
-"""
-
-from collections.abc import Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 
-from prefdata.measures import GAP_EDGES, word_counts
+from prefdata.cells import cells_of, mirror_of
+from prefdata.conversation import LENGTHS
+from prefdata.errors import require
+from prefdata.measures import gaps_of, measure_of
+from prefdata.schema import weights_of, with_column
+from prefdata.steps.groups import MAX_GROUPS, group_values
+from prefdata.steps.quotas import ranks_within, spread
 from prefdata.steps.settings import BalanceSettings
 from prefdata.support.draws import uniform
-from prefdata.support.spans import Ints
+from prefdata.support.spans import Ints, Mask
 from prefdata.support.tally import Tally
 
-BINS = len(GAP_EDGES) + 1
+Key = tuple[str | None, int]  # A group of `within`, and a cell.
+# For each key in a part of the data: the key, its pairs, and their weights' sum and squares.
+Counts = list[tuple[str | None, int, int, float, float]]
 
 
-def leans(measures: int) -> Ints:
-    """[measures, cells of a bin]: the sign of each gap, chosen less rejected."""
-    return np.indices((3,) * measures).reshape(measures, -1) - 1
+class Placed(NamedTuple):
+    keys: list[Key]  # Those that occur.
+    key_of_row: Ints
+    is_too_wide: Mask  # Such rows have a key of their own, with no mirror.
+    is_missing: Mask
+
+    def each_row(self, by_key: Mapping[Key, Any]) -> Ints:
+        return np.array([by_key[key] for key in self.keys])[self.key_of_row]
 
 
-def cells_of(gaps: Sequence[Ints]) -> Ints:
-    """Each pair's cell, given its gap in each measure. The cells of a bin are neighbours."""
-    bins = np.searchsorted(GAP_EDGES, np.abs(gaps[0]), "right")
-    return np.asarray(np.ravel_multi_index((bins, *np.sign(gaps) + 1), (BINS, *[3] * len(gaps))))
+_TOO_WIDE = -1
 
 
-def balanced_counts(counts: Ints) -> Ints:
-    """How many pairs of each cell a balanced set keeps. The last axis is the cells."""
-    by_bin = counts.reshape(*counts.shape[:-1], BINS, -1)
-    return np.asarray(np.minimum(by_bin, by_bin[..., ::-1]).reshape(counts.shape))
+def place(table: pa.Table, settings: BalanceSettings) -> Placed:
+    names, capped = settings.measures, settings.capped_length
+    gaps = gaps_of(table, dict.fromkeys([*names, capped]))
+    cells = cells_of([gaps[name] for name in names], measure_of(names[0]).edges)
+    is_too_wide = np.abs(gaps[capped]) > (np.inf if settings.max_gap is None else settings.max_gap)
+    cells, cell_of_row = np.unique(np.where(is_too_wide, _TOO_WIDE, cells), return_inverse=True)
+    groups, group_of_row = group_values(table, settings.within)
+    codes, key_of_row = np.unique(group_of_row * len(cells) + cell_of_row, return_inverse=True)
+    keys = [(groups[code // len(cells)], int(cells[code % len(cells)])) for code in codes.tolist()]
+    return Placed(keys, key_of_row, is_too_wide, np.isnan(sum(gaps.values())))
 
 
-def balance_lengths(
-    table: pa.Table, tally: Tally, settings: BalanceSettings, *, quotas: list[int] | None = None
+def count_cells(table: pa.Table, settings: BalanceSettings) -> Counts:
+    placed, weights = place(table, settings), weights_of(table)
+    sums = (np.bincount(placed.key_of_row, each).tolist() for each in (None, weights, weights**2))
+    return [(*key, *figures) for key, *figures in zip(placed.keys, *sums, strict=True)]
+
+
+class Balanced:
+    """What balancing does to each cell of the whole data."""
+
+    def __init__(self, counts_by_part: list[Counts], settings: BalanceSettings) -> None:
+        self._by_part = [{(group, cell): n for group, cell, n, *_ in c} for c in counts_by_part]
+        totals: dict[Key, Any] = defaultdict(float)
+        for group, cell, *figures in (each for counts in counts_by_part for each in counts):
+            totals[group, cell] += np.array(figures, np.float64)
+        require(
+            len({group for group, _ in totals}) <= MAX_GROUPS,
+            f"The column {settings.within!r} has over {MAX_GROUPS:,} values. Balance within a "
+            "coarser one.",
+        )
+        self.pairs = {key: int(figures[0]) for key, figures in totals.items()}
+        self.kept: dict[Key, int] = {}
+        self.factors: dict[Key, float] = {}
+        mass = squares = 0.0
+        for key, (pairs, own, own_squares) in totals.items():
+            mirror = key[0], mirror_of(key[1], len(settings.measures))
+            other = totals[mirror][1] if mirror in totals and key[1] != _TOO_WIDE else 0.0
+            self.kept[key] = round(pairs * min(own, other) / own)
+            # Of all weights that even a cell with its mirror, these lose least to variance.
+            self.factors[key] = factor = float(2 * other / (own + other))
+            mass, squares = mass + factor * own, squares + factor**2 * own_squares
+        self.effective_pairs = round(mass**2 / squares) if squares else 0
+
+    def quotas(self) -> list[dict[str, Any]]:
+        return [{"quotas": own} for own in spread(self._by_part, self.kept)]
+
+    def weights(self) -> list[dict[str, Any]]:
+        shares = [{"factors": {key: self.factors[key] for key in own}} for own in self._by_part]
+        # The parts' figures are added up.
+        return [shares[0] | {"effective_pairs": self.effective_pairs}, *shares[1:]]
+
+
+def share_cells(counts_by_part: list[Counts], settings: BalanceSettings) -> list[dict[str, Any]]:
+    balanced = Balanced(counts_by_part, settings)
+    return balanced.weights() if settings.weighted else balanced.quotas()
+
+
+def balance_pairs(
+    table: pa.Table,
+    tally: Tally,
+    settings: BalanceSettings,
+    *,
+    quotas: Mapping[Key, int] | None = None,
+    factors: Mapping[Key, float] | None = None,
+    effective_pairs: int = 0,
 ) -> pa.Table:
-    """Drop a seeded sample of each cell that outnumbers its mirror. Equal pairs all stay."""
-    if quotas is None:
-        quotas = share_quotas([count_cells(table, settings.measures)])[0]["quotas"]
-    cells = cells_in(table, settings.measures)
-    draws = uniform(table["id"].to_pylist(), settings.seed, "balance")
-    frame = pl.DataFrame({"cell": cells, "draw": draws})
-    ranks = frame.select(pl.col("draw").rank("ordinal").over("cell")).to_series().to_numpy()
-    return tally.drop(table, {"length_balancing": ranks > np.array(quotas)[cells]})
-
-
-def count_cells(table: pa.Table, measures: Sequence[str]) -> list[int]:
-    counts = np.bincount(cells_in(table, measures), minlength=BINS * 3 ** len(measures))
-    return list(counts.tolist())
-
-
-def share_quotas(counts_by_part: list[list[int]]) -> list[dict[str, Any]]:
-    """How many rows of each cell every part of the data keeps, so that the whole is balanced."""
-    running = np.cumsum([[0] * len(counts_by_part[0]), *counts_by_part], axis=0).astype(object)
-    totals = running[-1]
-    kept = balanced_counts(totals)
-    quotas = np.diff(running * kept // np.maximum(totals, 1), axis=0)
-    return [{"quotas": part.tolist()} for part in quotas]
-
-
-def cells_in(table: pa.Table, measures: Sequence[str]) -> Ints:
-    return cells_of([np.subtract(*word_counts(table, measure)) for measure in measures])
+    """Drop a seeded sample of each cell that outnumbers its mirror, or else weight both."""
+    placed = place(table, settings)
+    tally.count("figures", "measure_missing", placed.is_missing.sum())
+    tally.count("figures", "effective_pairs", effective_pairs)
+    if factors is None:
+        draws = uniform(table["id"].to_pylist(), settings.seed, "balance")
+        is_surplus = ranks_within(placed.key_of_row, draws) >= placed.each_row(quotas or {})
+    else:
+        scale = placed.each_row(factors)
+        table, is_surplus = with_column(table, "weight", weights_of(table) * scale), scale == 0
+        tally.count("changed", "weight", ((scale != 1) & ~is_surplus).sum())
+    is_of_length = set(settings.measures) <= {*LENGTHS, "tokens"}
+    reason = "length_balancing" if is_of_length else "style_balancing"
+    return tally.drop(table, {"length_gap_too_wide": placed.is_too_wide, reason: is_surplus})

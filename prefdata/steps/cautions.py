@@ -21,6 +21,9 @@ _CAUTIONS = {
     "wrap a second time. To take it as it is, pass --chat-template none",
     "of_an_evaluation_set": "pairs are rows of an evaluation set that prefdata made. A model that "
     "is trained on them can no longer be tested on it. Leave that input out of any training data",
+    "weights_unused": "pairs have a column `weight` of yours, and are trained on with weight 1. To "
+    "use it, pass --weight weight, or call weight('weight')",
+    "measure_missing": "pairs lack a value of a measure that is balanced, and count as equal in it",
     **OF_REPLIES,
     "argument_not_read": "rows have chat_template_kwargs that the chat template never reads. Check "
     "the names, and the template",
@@ -31,6 +34,9 @@ _CAUTIONS = {
 }
 # These matter only where they hold for most pairs.
 _OF_MOST = {
+    "near_duplicate_prompt": "pairs were dropped as near_duplicate_prompt. If their prompts share "
+    "a template or a document, and ask different things, raise --near-similarity",
+    "length_gap_too_wide": "pairs were dropped as length_gap_too_wide. Raise --balance-max-gap",
     "not_in_english": "pairs are not in English, and the length instruction is. Word it in their "
     "language, with --wording-less and --wording-more. {direction} is always English",
     "no_ending": "pairs have no ending, so a policy will not learn from them where to stop. To add "
@@ -50,6 +56,11 @@ def cautions_of(counts: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     for name, caution in (_CAUTIONS | _OF_MOST).items():
         if found[name] > (among[name] / 2 if name in _OF_MOST else 0):
             yield f"{found[name]:,} {caution}"
+    if (largest := found["largest_near_group"]) > max(20, among["largest_near_group"] / 20):
+        yield (
+            f"{largest:,} prompts count as near duplicates of one another. If they only share a "
+            "template, raise --near-similarity"
+        )
 
 
 def warn_of(counts: Iterable[Mapping[str, Any]]) -> None:

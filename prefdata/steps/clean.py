@@ -27,9 +27,14 @@ def drop_unusable(table: pa.Table, tally: Tally, settings: CleanSettings) -> pa.
 
 def drop_duplicates(table: pa.Table, tally: Tally) -> pa.Table:
     """Keep the first of each set of equal pairs, and none of a pair labelled both ways."""
-    flags = pl.DataFrame(table.select(["id", PAIR_KEY, ORDER])).select(
-        contradictory_labels=pl.col("id").n_unique().over(PAIR_KEY) > 1,
-        duplicate=pl.col(ORDER) != pl.col(ORDER).min().over("id"),
+    place = pl.col(ORDER).rank("ordinal")  # The copies that `sample` makes share their order.
+    flags = (
+        pl.DataFrame(table.select(["id", PAIR_KEY, ORDER]))
+        .with_columns(place)
+        .select(
+            contradictory_labels=pl.col("id").n_unique().over(PAIR_KEY) > 1,
+            duplicate=pl.col(ORDER) != pl.col(ORDER).min().over("id"),
+        )
     )
     return tally.drop(table, {flag.name: mask_of(flag) for flag in flags})
 

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from prefdata.conversation import LENGTHS
 from prefdata.errors import PrefdataError, require
 from prefdata.formats.packs import SIDES
-from prefdata.measures import with_word_counts, word_counts
+from prefdata.measures import FORMATTING, Replies, measured, with_word_counts, word_counts
 from prefdata.schema import (
     CONVERSATION_COLUMNS,
     RESERVED,
@@ -20,7 +22,6 @@ from prefdata.schema import (
     with_rc_partners,
     without_bookkeeping,
 )
-from prefdata.steps.settings import LENGTHS
 from prefdata.support.spans import nest, numbers, one_array, owners_of
 from prefdata.support.tally import Tally
 
@@ -56,7 +57,7 @@ def rewrites_text(expressions: Sequence[pl.Expr]) -> bool:
 
 
 def filter_rows(table: pa.Table, tally: Tally, *, condition: pl.Expr) -> pa.Table:
-    (keep,) = _evaluate(table, [condition])
+    (keep,) = evaluate(table, [condition])
     require(
         keep.dtype in (pl.Boolean, pl.Null), f"{condition} gives {keep.dtype}, not true or false."
     )
@@ -71,7 +72,7 @@ def map_rows(
     table: pa.Table, tally: Tally, *, expressions: Sequence[pl.Expr], word_counter: str
 ) -> pa.Table:
     old_ids = numbers(table["id"])
-    for result in _evaluate(table, expressions):
+    for result in evaluate(table, expressions):
         values = result.to_arrow()
         if result.name in TEXT_VIEWS:
             require(
@@ -90,14 +91,21 @@ def map_rows(
     return table
 
 
-def _evaluate(table: pa.Table, expressions: Sequence[pl.Expr]) -> list[pl.Series]:
-    views = without_bookkeeping(table)
-    for view, name in TEXT_VIEWS.items():
-        views = with_column(views, view, Messages(table[name]).turn(_speaker(name), last=True))
-    for measure in LENGTHS:
-        for side, counts in zip(SIDES, word_counts(table, measure), strict=True):
-            if (name := f"{side}_{measure}") in _WORD_VIEWS or name not in views.column_names:
-                views = with_column(views, name, counts.astype(np.int32))
+def evaluate(table: pa.Table, expressions: Sequence[pl.Expr], side: str = "") -> list[pl.Series]:
+    """With a `side`, its columns also go by their names without it, as `words` does."""
+    used = {name for expression in expressions for name in expression.meta.root_names()}
+    views = _views(table, used | {f"{side}_{name}" for name in used})
+    if side:
+        replies, prefix = Replies(table[side]), f"{side}_"
+        own = {n.removeprefix(prefix): views[n] for n in views.column_names if n.startswith(prefix)}
+        own |= {"text": replies.answer, "reasoning": replies.reasoning}
+        require(
+            used & own.keys(),
+            f"{expressions[0]} gives both replies the same number. A measure is worked out from "
+            f"one reply's {', '.join(dict.fromkeys([*own, *FORMATTING]))}; or name two columns.",
+        )
+        for name in used & own.keys():
+            views = with_column(views, name, own[name])
     try:
         frame = pl.DataFrame(views)
         for expression in expressions:
@@ -110,6 +118,20 @@ def _evaluate(table: pa.Table, expressions: Sequence[pl.Expr]) -> list[pl.Series
             f"{', '.join(views.column_names)}; those from CSV are text until cast."
         ) from error
     return [frame[expression.meta.output_name()] for expression in expressions]
+
+
+def _views(table: pa.Table, used: set[str]) -> pa.Table:
+    """The user's columns and ours. Formatting is counted only where it is used."""
+    views = without_bookkeeping(table)
+    for view, name in TEXT_VIEWS.items():
+        views = with_column(views, view, Messages(table[name]).turn(_speaker(name), last=True))
+    counted: dict[str, Any] = {name: word_counts(table, name) for name in LENGTHS}
+    formatting = [name for name in FORMATTING if used & {f"{side}_{name}" for side in SIDES}]
+    for measure, sides in (*counted.items(), *measured(table, formatting).items()):
+        for side, counts in zip(SIDES, sides, strict=True):
+            if (name := f"{side}_{measure}") in _WORD_VIEWS or name not in views.column_names:
+                views = with_column(views, name, counts.astype(np.int32))
+    return views
 
 
 def _refuse_misleading(expression: pl.Expr, frame: pl.DataFrame) -> None:

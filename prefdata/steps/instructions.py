@@ -13,6 +13,7 @@ from prefdata.schema import (
     is_kind,
     mask_of,
     strings,
+    weights_of,
     with_augmented_columns,
     with_column,
     with_response,
@@ -74,7 +75,7 @@ def instructed_pairs(
     ]
     columns = {
         "kind": pa.repeat(kind, len(sources)),
-        "weight": pa.repeat(float(weight), len(sources)),
+        "weight": pa.array(weight * weights_of(sources)),
         "direction": pa.array(directions, pa.string()),
         "word_limit": pa.array(limits, pa.int32()),
         "length_instruction": pa.array(instructions, pa.string()),

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from prefdata.measures import HAN_OR_KANA
 from prefdata.schema import Messages, strings
 from prefdata.steps.split import drop_prompts
 from prefdata.support.spans import Ints, Mask, Spans, offsets_of, owners_of
 from prefdata.support.tally import Tally
+from prefdata.words import HAN_OR_KANA
 
 _N = 8
 _WORD = rf"[{HAN_OR_KANA}]|[\w--[{HAN_OR_KANA}]]+"

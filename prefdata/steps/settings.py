@@ -11,13 +11,14 @@ from dataclasses import KW_ONLY, dataclass
 from os import PathLike
 from typing import Any, Literal
 
-from prefdata.conversation import DIRECTIONS, WORDING, Wording
-from prefdata.errors import require, require_choice
+from prefdata.conversation import DIRECTIONS, LENGTHS, WORDING, Wording
+from prefdata.errors import require
 from prefdata.support.settings import REQUIRED, CheckedChoices, setting
 from prefdata.tokens.template import TEMPLATE_DATE, LoadedTokenizer, Reasoning
 
-LENGTHS = ("words", "reasoning_words", "answer_words")
 PromptMatch = Literal["exact", "ngrams"]
+NearAction = Literal["drop", "group"]
+MAX_MEASURES = 20
 
 
 def seed_setting() -> Any:
@@ -29,7 +30,18 @@ def wording_setting() -> Any:
 
 
 def measures_setting() -> Any:
-    return setting((), f"{', '.join(LENGTHS)}; repeatable (default: all)", metavar="MEASURE")
+    return setting(
+        (),
+        "measures, as in words,bold,list_items (default: the words of the reply, of its reasoning "
+        "and of its answer)",
+        metavar="MEASURE,...",
+    )
+
+
+def listed(given: str | Sequence[Any]) -> list[str]:
+    """The items of a flag that may be repeated, or hold several with commas between them."""
+    texts = [given] if isinstance(given, str) else map(str, given)
+    return [item.strip() for text in texts for item in text.split(",") if item.strip()]
 
 
 @dataclass(frozen=True)
@@ -73,15 +85,69 @@ class SplitSettings(CheckedChoices):
 class BalanceSettings(CheckedChoices):
     on: tuple[str, ...] | Sequence[str] = measures_setting()
     seed: int = seed_setting()
+    weighted: bool = setting(False, "give the pairs weights, in place of dropping some")
+    max_gap: int | None = setting(
+        None, "first drop pairs whose lengths differ by more, in the first length that is balanced"
+    )
+    within: str | None = setting(
+        None, "balance each value of this column by itself, as in source or file", metavar="COLUMN"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for measure in self.on:
-            require_choice("measure", measure, LENGTHS)
+        require(len(self.measures) <= MAX_MEASURES, f"Balance on {MAX_MEASURES} measures at most.")
+        require((self.max_gap or 0) >= 0, f"The largest gap must be 0 or more, not {self.max_gap}.")
 
     @property
     def measures(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self.on)) or LENGTHS
+        return tuple(dict.fromkeys(listed(self.on))) or LENGTHS
+
+    @property
+    def capped_length(self) -> str:
+        return next((name for name in self.measures if name in (*LENGTHS, "tokens")), "words")
+
+
+@dataclass(frozen=True)
+class SampleSettings(CheckedChoices):
+    size: int | None = setting(None, "keep exactly this many pairs, drawn at random")
+    _: KW_ONLY
+    shares: Mapping[str, float] | None = setting(None, "for each value of the column `source`")
+    repeat: bool = setting(False, "repeat the pairs of a source that is too small")
+    seed: int = seed_setting()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        size = self.size
+        require(size is not None or self.shares, "Give a size, or the sources' shares, or both.")
+        require(size is None or size >= 1, f"The size must be at least 1 pair, not {size}.")
+        if self.shares is not None:
+            values = list(self.shares.values())
+            require(
+                all(0 <= value < math.inf for value in values) and any(values),
+                f"Shares must be 0 or more, and not all 0, unlike {values}.",
+            )
+            require(
+                abs(sum(values) - 1) < 0.011 or not any(value % 1 for value in values),
+                f"The shares {values} add up to {sum(values):g}. Make that 1, or give whole "
+                "numbers, as in 4 and 1.",
+            )
+            # A recipe records them as JSON, which knows no number of numpy's.
+            object.__setattr__(self, "shares", {k: float(v) for k, v in self.shares.items()})
+
+
+@dataclass(frozen=True)
+class NearSettings(CheckedChoices):
+    action: NearAction = setting(
+        "drop", "drop: keep the first of them. group: keep all, on one side of the split"
+    )
+    _: KW_ONLY
+    similarity: float = setting(0.8, "the share of their 5-character pieces that two prompts share")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            0.5 <= self.similarity <= 1, f"The similarity must be 0.5 to 1, not {self.similarity}."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,6 +261,11 @@ class PackSettings(CheckedChoices):
 @dataclass(frozen=True)
 class TokenizeAndLimitSettings(TokenizeSettings, LimitSettings, TokenizerSettings):
     """A pipeline's `tokenize` takes the length limit too, and applies it after POET."""
+
+
+@dataclass(frozen=True)
+class TokenizeInFullSettings(TokenizeSettings, TokenizerSettings):
+    """With no limit on the length."""
 
 
 def check_wording(wording: Wording) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from prefdata.schema import Messages, strings
+from prefdata.schema import PROMPT_GROUP, Messages, strings
 from prefdata.steps.settings import SplitSettings
 from prefdata.support.draws import uniform
 from prefdata.support.spans import Ints, Mask
@@ -19,10 +19,10 @@ PARTS = ("train", "eval", "sft")
 def prompt_keys(prompts: pa.Array | pa.ChunkedArray) -> list[str]:
     """Each first user turn, without regard to case, spacing or Unicode form."""
     turns = strings(Messages(prompts).user_turn(last=False)).fill_null("").to_list()
-    return list(map(_normalised, turns))
+    return list(map(normalised, turns))
 
 
-def _normalised(text: str) -> str:
+def normalised(text: str) -> str:
     text = unicodedata.normalize("NFKC", text).casefold()
     # No white space but the space is printable, and most texts need no splitting.
     return text.strip() if text.isprintable() and "  " not in text else " ".join(text.split())
@@ -45,6 +45,9 @@ def take_part(
     """
     eval, sft, seed = settings.eval, settings.sft, settings.seed
     keys = prompt_keys(table["prompt"])
+    if PROMPT_GROUP in table.column_names:
+        groups = table[PROMPT_GROUP].to_pylist()
+        keys = [group or key for group, key in zip(groups, keys, strict=True)]
     held_out = uniform(keys, seed, f"split/{depth}/eval") < eval
     for_sft = ~held_out & (uniform(keys, seed, f"split/{depth}/sft") < sft if sft else False)
     parts: dict[str, Mask] = {"train": ~held_out & ~for_sft, "eval": held_out, "sft": for_sft}

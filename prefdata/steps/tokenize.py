@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from prefdata.formats.packs import CONTEXT_COLUMNS, SIDES
-from prefdata.measures import Replies, answer_words, count_words, word_counts
+from prefdata.measures import Replies, answer_words, word_counts
 from prefdata.schema import (
     ORDER,
     RESERVED,
@@ -18,13 +19,14 @@ from prefdata.schema import (
     is_kind,
     mask_of,
     strings,
+    weights_of,
     with_augmented_columns,
     with_column,
     with_rc_partners,
     with_response,
 )
 from prefdata.sources.options import ReadOptions
-from prefdata.sources.riders import rider_name
+from prefdata.sources.riders import as_text, rider_name
 from prefdata.steps.cautions import ENDING
 from prefdata.steps.instructions import meets
 from prefdata.steps.limit import sides_are_equal
@@ -37,6 +39,7 @@ from prefdata.tokens.encoder import Encoder, encoder_for
 from prefdata.tokens.renderer import Renderer, renderer_for
 from prefdata.tokens.template import ARGUMENTS, arguments_in
 from prefdata.tokens.tokenizer import ChatTokenizer, load_tokenizer
+from prefdata.words import count_words
 
 # A tokenizer may drop or compose these characters, and so change a count of words.
 _MAY_NOT_SURVIVE = r"[\p{C}\p{M}--\s]"
@@ -161,6 +164,9 @@ def _count_doubts(table: pa.Table, texts: Chats, encoded: Encoded, tally: Tally)
     figures = Counter(doubt for chat in outlined for doubt in texts.outlines[chat].doubts)
     if {"key", "set", "prompt_id", "word_counter"} <= set(table.column_names):
         figures["of_an_evaluation_set"] = (counted & numbers(table["prompt_id"].is_valid())).sum()
+    if "source_weight" in table.column_names and (weights_of(table)[counted] == 1).all():
+        own = as_text(table["source_weight"].filter(counted).to_pylist())
+        figures["weights_unused"] = int(strings(own).cast(pl.Float64, strict=False).ne(1).sum())
     if ARGUMENTS in table.column_names:
         for extras, count in Counter(extras_in(table.filter(counted))).items():
             figures["argument_not_read"] += count * bool(

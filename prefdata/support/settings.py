@@ -292,7 +292,7 @@ def _options(each: Setting) -> dict[str, Any]:
     options["metavar"] = each.metavar or {int: "N", float: "X"}.get(hint, "TEXT")
     if typing.get_origin(hint) is tuple:
         repeat = {"nargs": "*"} if each.positional else {"action": "append"}
-        return options | repeat | {"type": typing.get_args(hint)[0]}
+        return options | repeat | {"type": _plain(typing.get_args(hint)[0])}
     is_optional = each.positional and each.default is not REQUIRED
     parse = _text_or_table if _takes_a_table(each.hint) else hint
     return options | {"type": parse} | ({"nargs": "?"} if is_optional else {})

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Ints = NDArray[Any]
+Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 

@@ -102,6 +102,14 @@ class Tally:
         return head | sections
 
 
+def place_of(table: pa.Table, row: Any) -> str:
+    """Where a row came from, for a message."""
+    known = table.select([name for name in (FILE, LINE, ROW) if name in table.column_names])
+    (place,) = known.slice(row, 1).to_pylist() if known.num_columns else [{}]
+    where = f"line {place[LINE]}" if place.get(LINE) else f"row {place.get(ROW, row + 1)}"
+    return f"{place.get(FILE, 'The table')}, {where}"
+
+
 def add_up(counts_by_task: Iterable[list[dict[str, Any]]]) -> list[dict[str, Any]]:
     """Sum the counts of tasks that ran the same steps."""
     totals = []

@@ -10,8 +10,8 @@ from xxhash import xxh3_128_digest
 from prefdata.errors import require
 from prefdata.formats.packs import SIDES
 from prefdata.formats.results import (
-    COLUMNS,
     GENERATED,
+    type_of,
 )
 from prefdata.formats.sets import CANDIDATE, ORIGINAL_SETS
 from prefdata.tokens.cautions import OF_REPLIES
@@ -102,7 +102,7 @@ class RowScorer:
     def score(self, rows: list[Row]) -> list[Row]:
         results, wanted = [], list[Wanted]()
         for row in rows:
-            facts = {name: value for name, value in row.items() if name in COLUMNS["scores"]}
+            facts = {n: value for n, value in row.items() if type_of("scores", n) is not None}
             result = {"model": self._settings.shown_name, **facts, "skipped": None}
             result["ending"] = self._ending
             results.append(result | {"chosen_score": None, "rejected_score": None})

@@ -17,7 +17,10 @@ logger = logging.getLogger(__name__)
 START = "start"  # The name of the model that the others start from.
 _OF_A_MODEL = ("prepare", "fit", "score", "generate", "judge")
 # With others than the rest, a model could train on their held-out prompts, or be tested unfairly.
-_SHARED_BY_ALL = ("seed", "eval_fraction", "map", "column", "layout", "encoding", "word_counter")
+_SHARED_BY_ALL = (
+    *("seed", "eval_fraction", "map", "column", "layout", "encoding", "word_counter"),
+    *("near_duplicates", "near_similarity"),
+)
 _SET_BY_RUN = {"out", "shards", "generations", "name", "dry_run"}
 _ALSO_SET_BY_RUN = {"score": "model", "generate": "model", "sft": "objective"}
 

@@ -1,0 +1,92 @@
+"""The flags that mix inputs and define measures, for the commands that share them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from prefdata.commands.reading import ReadSettings
+from prefdata.errors import PrefdataError, require
+from prefdata.steps.settings import SampleSettings, listed, seed_setting
+from prefdata.support.settings import like, setting
+
+if TYPE_CHECKING:
+    from prefdata.pipeline import Pairs
+
+TOKENS = "tokens"
+
+
+def measure_setting(group: str | None = None) -> Any:
+    return setting(
+        (),
+        "a measure of your own: NAME=SQL of a reply's `text`; NAME=COLUMN,COLUMN; or NAME, for the "
+        "columns chosen_NAME and rejected_NAME. `tokens` counts with --tokenizer. Repeatable",
+        metavar="NAME[=...]",
+        group=group,
+    )
+
+
+def with_measures(pairs: "Pairs", given: Sequence[str], tokenizing: Mapping[str, Any]) -> "Pairs":
+    """`tokenizing` has the keywords of `count_tokens`."""
+    for text in given:
+        name, has_definition, definition = (part.strip() for part in text.partition("="))
+        columns = [part.strip() for part in definition.split(",")]
+        if text == TOKENS:
+            require(tokenizing["tokenizer"], "The measure `tokens` needs --tokenizer NAME.")
+            pairs = pairs.count_tokens(**tokenizing)
+        elif len(columns) == 2 and "(" not in definition:  # In SQL, a comma is within brackets.
+            pairs = pairs.measure(name, columns)
+        else:
+            pairs = pairs.measure(name, definition if has_definition else None)
+    return pairs
+
+
+@dataclass(frozen=True)
+class MixSettings:
+    shares: tuple[str | float, ...] = setting(
+        (),
+        "mix the inputs in these shares, as in 0.8,0.2; or give the values of the column `source` "
+        "theirs, as in chat=0.8,code=0.2",
+        metavar="X,...",
+    )
+    source_names: tuple[str, ...] = setting(
+        (), "mix the inputs, and name each in the column `source`", metavar="NAME,..."
+    )
+    size: int | None = like(SampleSettings, "size")
+    repeat: bool = like(SampleSettings, "repeat")
+    seed: int = seed_setting()
+
+    def read(self, reading: ReadSettings) -> "Pairs":
+        from prefdata.mixes import mix
+
+        names, inputs = listed(self.source_names), reading.inputs
+        if not (inputs and (names or isinstance(self._shares(), list))):
+            return reading.read()
+        parts = [replace(reading, inputs=(each,)).read() for each in inputs]
+        require(
+            not names or len(set(names)) == len(names) == len(inputs),
+            f"Give --source-names a different name for each of the {len(inputs)} inputs.",
+        )
+        return mix(dict(zip(names, parts, strict=True)) if names else parts)
+
+    def sampled(self, pairs: "Pairs") -> "Pairs":
+        from prefdata.mixes import shares_by_source
+
+        if self.size is None and not self.shares:
+            require(not self.repeat, "--repeat does nothing without --shares or --size.")
+            return pairs
+        shares = shares_by_source(pairs, self._shares())
+        return pairs.sample(self.size, shares=shares, repeat=self.repeat, seed=self.seed)
+
+    def _shares(self) -> list[float] | dict[str, float] | None:
+        items = [item.rpartition("=") for item in listed(self.shares)]
+        try:
+            named = [(name.strip(), float(share.removesuffix("%"))) for name, _, share in items]
+        except ValueError as error:
+            raise PrefdataError(f"--shares takes numbers, as in 0.8,0.2: {error}.") from None
+        if not any(name for name, _ in named):
+            return [share for _, share in named] or None
+        require(
+            len({name for name, _ in named if name}) == len(named),
+            "In --shares, give every share its own source's name, or give none a name.",
+        )
+        return dict(named)

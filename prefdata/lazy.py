@@ -1,0 +1,146 @@
+"""What every pipeline can do: run, and give its rows, its counts or a preview."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from prefdata.engine.collect import run_to_tables
+from prefdata.engine.plan import Census, Plan, Step
+from prefdata.errors import PrefdataError, import_extra, require
+from prefdata.exports.frames import for_users, noting, to_dataset, to_pandas, with_plain_lists
+from prefdata.exports.preview import outline, preview
+from prefdata.formats.manifest import DROPPED
+from prefdata.schema import ORDER, in_input_order
+from prefdata.sources.options import ReadOptions
+from prefdata.steps.head import first_places, share_places, take_first
+from prefdata.support.arguments import checked
+from prefdata.support.tally import DROPPED_SCHEMA, Tally
+
+logger = logging.getLogger(__name__)
+
+_PREVIEWED_ROWS = 256
+
+
+class Pipeline:
+    def __init__(self, plan: Plan) -> None:
+        require(isinstance(plan, Plan), "Start a pipeline with prefdata.read(...).")
+        self._plan = plan
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {outline(self._whole_plan())}>"
+
+    def __len__(self) -> int:
+        """Run the pipeline, and count the rows that `collect` would return."""
+        with run_to_tables(self._whole_plan().then(Step("count", _bare, output="rows"))) as tables:
+            return sum(file["rows"] for file in tables.result.files if file["output"] == "rows")
+
+    def __bool__(self) -> bool:
+        """Always true, so that `if pairs:` runs nothing."""
+        return True
+
+    @checked
+    def collect(self) -> pa.Table:
+        """Run the pipeline, and return all of its rows; pairs come in the input's order."""
+        table = pa.concat_tables(self._tables())
+        table = in_input_order(table) if ORDER in table.column_names else table
+        return noting(for_users(table), self._plan.options)
+
+    @checked
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """Run the pipeline, and stream its rows in flat memory, in a fixed but shuffled order."""
+        for table in self._tables():
+            yield from noting(for_users(table), self._plan.options).to_batches()
+
+    @checked
+    def to_polars(self) -> pl.DataFrame:
+        """The rows as a polars frame."""
+        return pl.DataFrame(self.collect())
+
+    @checked
+    def to_pandas(self) -> Any:
+        """The rows as a pandas frame, in which chats and ids are Python lists."""
+        return to_pandas(import_extra("pandas", "datasets"), self.collect())
+
+    @checked
+    def to_dataset(self) -> Any:
+        """The rows as a `datasets.Dataset`."""
+        return to_dataset(import_extra("datasets", "datasets"), self.collect())
+
+    @checked
+    def counts(self) -> list[dict[str, Any]]:
+        """Run the pipeline, and return each step's rows in, out and dropped, as in a manifest."""
+        with run_to_tables(self._whole_plan()) as tables:
+            return tables.result.counts
+
+    @checked
+    def dropped(self) -> pa.Table:
+        """Run the pipeline, and return the place and reason of everything that it drops."""
+        with run_to_tables(self._whole_plan()) as tables:
+            return pa.concat_tables([DROPPED_SCHEMA.empty_table(), *tables.of(DROPPED)])
+
+    def _whole_plan(self) -> Plan:
+        return self._plan
+
+    def _once(self, step: Step) -> Plan:
+        require(not self._plan.last(step.name), f"This pipeline already has {step.name}().")
+        return self._plan.then(step)
+
+    def _tables(self) -> Iterator[pa.Table]:
+        plan = self._whole_plan()
+        with run_to_tables(plan.then(Step("collect", _detached, output="rows"))) as tables:
+            log_drops(plan, tables.result.counts)
+            yield from tables.of("rows")
+
+
+class Rows(Pipeline):
+    """A pipeline whose rows are pairs, and so have an order."""
+
+    def _repr_html_(self) -> str:
+        plan = self._whole_plan()
+        if plan.needs_all_rows:
+            note = "A mix or a sample reads all of its input. To see pairs, call head().collect()."
+            return preview(repr(self)[1:-1], None, note)
+        plan = plan.reading(first_rows=plan.options.first_rows or _PREVIEWED_ROWS)
+        shown = Step("preview", _detached, output="rows")
+        try:
+            with run_to_tables(plan.then(shown)) as tables:
+                rows = for_users(in_input_order(pa.concat_tables(tables.of("rows"))))
+                read = tables.result.counts[0]["in"]
+        except PrefdataError as error:
+            return preview(repr(self)[1:-1], None, str(error))
+        note = f"{min(len(rows), 5)} of the {len(rows):,} pairs that the first {read:,} rows give."
+        return preview(repr(self)[1:-1], rows.slice(0, 5), note)
+
+    def _head(self, n: int) -> tuple[ReadOptions, Step]:
+        """How much of the input gives `n` rows, and the step that keeps those."""
+        require(n >= 0, f"head() takes 0 rows or more, not {n}.")
+        plan, n = self._whole_plan(), int(n)
+        wanted = max(_PREVIEWED_ROWS, 2 * n)
+        while not (plan.options.first_rows or plan.needs_all_rows):
+            trial = plan.reading(first_rows=wanted)
+            with run_to_tables(trial) as tables:
+                counts = tables.result.counts
+            if counts[0]["in"] < wanted or counts[-1]["out"] >= n:
+                plan = trial
+            wanted *= 8
+        census = Census.of(first_places, share_places, n=n)
+        return plan.options, Step("head", take_first, None, {"n": n}, census, selects=True)
+
+
+def log_drops(plan: Plan, steps: list[dict[str, Any]]) -> None:
+    selecting = {step.name for step in plan.all_steps if step.selects}
+    for counts in steps:
+        if counts["dropped"]:
+            level = logging.INFO if counts["step"] in selecting else logging.WARNING
+            logger.log(level, "%s dropped %s", counts["step"], counts["dropped"])
+
+
+def _bare(table: pa.Table, tally: Tally) -> pa.Table:
+    return pa.table({"row": pa.nulls(len(table))})
+
+
+def _detached(table: pa.Table, tally: Tally) -> pa.Table:
+    return with_plain_lists(table)

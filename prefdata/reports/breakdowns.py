@@ -1,0 +1,90 @@
+"""Scorers' verdicts: on length, on each other measure, and within each source."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from prefdata.evalsets.strata import FEW_PAIRS
+from prefdata.formats.sets import GAP_IN, ORIGINAL_SETS, SOURCE
+from prefdata.measures import FORMATTING
+from prefdata.reports.catalogue import METRICS, SOURCE_METRICS, STYLE_METRICS
+from prefdata.reports.comparing import curves_of, metrics_of
+from prefdata.reports.parts import Rows
+from prefdata.reports.resampling import Resampler
+from prefdata.reports.rewards import RewardFigures
+from prefdata.reports.styles import StyleFigures
+from prefdata.reports.verdict import bias_by_measure, gravest, style_bias
+
+_MOST_SOURCES = 20
+Scorers = Mapping[str, RewardFigures]
+
+
+def length_biases(scorers: Scorers, metrics: dict[str, Any]) -> dict[str, dict[str, str]]:
+    return {
+        name: {"words": "all_ties"}
+        if scorers[name].ties_every_pair
+        else bias_by_measure(metrics, name)
+        for name in metrics.get("picks_longer", {})
+    }
+
+
+def gap_measures(pairs: Rows) -> list[str]:
+    """Those whose gaps the scores carry."""
+    return [name.removeprefix(GAP_IN) for name in pairs.columns if name.startswith(GAP_IN)]
+
+
+def telling(pairs: Rows, measures: Sequence[str]) -> list[str]:
+    """Formatting in which hardly any pair differs would only crowd the report."""
+    return [
+        name
+        for name in measures
+        if name not in FORMATTING or pairs.sum(pl.col(GAP_IN + name) != 0) >= FEW_PAIRS
+    ]
+
+
+def of_styles(scorers: Scorers, measures: Sequence[str], resampler: Resampler) -> dict[str, Any]:
+    styles: dict[str, Any] = {}
+    biases: dict[str, dict[str, str]] = {}
+    for measure in measures:
+        measured = [
+            (model, "", StyleFigures(measure, own.originals, own.plain, resampler))
+            for model, own in scorers.items()
+            if own.originals.sum(pl.col(GAP_IN + measure).is_not_null())
+        ]
+        if measured:
+            metrics = metrics_of(measured, STYLE_METRICS)
+            styles[measure] = {"metrics": metrics, "strata": curves_of(measured)["strata"]}
+        for model, *_ in measured:
+            bias = "all_ties" if scorers[model].ties_every_pair else style_bias(metrics, model)
+            biases.setdefault(model, {})[measure] = bias
+    return {"style_bias": biases, "styles": styles}
+
+
+def of_sources(
+    pairs: Rows, models: list[str], measures: Sequence[str], resampler: Resampler, notes: list[str]
+) -> dict[str, Any]:
+    """The largest first. One source alone would repeat the whole."""
+    pairs, sizes = pairs.where(pl.col("set").is_in(ORIGINAL_SETS)), Counter[str]()
+    for frame in pairs.frames(SOURCE) if SOURCE in pairs.columns else ():
+        sizes.update(dict(frame[SOURCE].drop_nulls().value_counts().rows()))
+    if len(sizes) > _MOST_SOURCES:
+        notes.append(f"Of {len(sizes):,} sources, only the {_MOST_SOURCES} largest are shown.")
+    sources = {}
+    for source in sorted(sizes, key=lambda name: (-sizes[name], name))[:_MOST_SOURCES]:
+        by_model = {model: pairs.where(model=model, source=source) for model in models}
+        scorers = {
+            model: RewardFigures(rows, resampler)
+            for model, rows in by_model.items()
+            if len(sizes) > 1 and rows.sum(pl.col("is_common"))
+        }
+        metrics = metrics_of([(model, "", own) for model, own in scorers.items()], METRICS)
+        if scorers:
+            biases = length_biases(scorers, metrics)
+            sources[source] = {
+                "length_bias": {model: gravest(each.values()) for model, each in biases.items()},
+                "style_bias": of_styles(scorers, measures, resampler)["style_bias"],
+                "metrics": {name: metrics[name] for name in SOURCE_METRICS if name in metrics},
+            }
+    return sources

@@ -1,0 +1,115 @@
+"""Draw an exact number of pairs, or of each source's."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from prefdata.errors import require
+from prefdata.formats.sets import SOURCE
+from prefdata.schema import with_column
+from prefdata.sources.riders import rider_name
+from prefdata.steps.groups import MAX_GROUPS, group_values
+from prefdata.steps.quotas import ranks_within, spread
+from prefdata.steps.settings import SampleSettings
+from prefdata.support.draws import uniform
+from prefdata.support.spans import Ints
+from prefdata.support.tally import Tally
+
+MAX_COPIES = 100
+OF_SOURCE = "source "  # Starts the name of a figure that counts one source's pairs.
+
+
+def name_source(table: pa.Table, tally: Tally, *, source: str, is_weighted: bool) -> pa.Table:
+    """The last step of each part of a mix. `is_weighted` if any of the parts is."""
+    if SOURCE in (names := table.column_names):
+        table = table.rename_columns({SOURCE: rider_name(SOURCE, names, {SOURCE})})
+        tally.count("changed", "column_source_became_source_source", len(table))
+    if is_weighted and "weight" not in names:
+        table = with_column(table, "weight", np.ones(len(table)))
+    return tally_sources(with_column(table, SOURCE, pa.repeat(source, len(table))), tally)
+
+
+def tally_sources(table: pa.Table, tally: Tally) -> pa.Table:
+    """For the account. Pairs that Rc-BT or LIFT made count too."""
+    names, source_of_row = group_values(table, SOURCE)
+    for name, count in zip(names, np.bincount(source_of_row), strict=True):
+        tally.count("figures", f"{OF_SOURCE}{name}", count)
+    return table
+
+
+def count_sources(table: pa.Table, settings: SampleSettings) -> list[tuple[str | None, int]]:
+    names, source_of_row = _sources(table, settings)
+    counts = np.bincount(source_of_row, minlength=len(names)).tolist()
+    return [(name, count) for name, count in zip(names, counts, strict=True) if count]
+
+
+def share_sample(
+    counts_by_part: list[list[tuple[str | None, int]]], settings: SampleSettings
+) -> list[dict[str, Any]]:
+    by_part, held = list(map(dict, counts_by_part)), Counter[str | None]()
+    for counts in by_part:
+        held.update(counts)
+    (start,) = uniform([""], settings.seed, "sample/start")
+    return [{"quotas": own} for own in spread(by_part, _wanted(held, settings), start)]
+
+
+def take_sample(
+    table: pa.Table, tally: Tally, settings: SampleSettings, *, quotas: Mapping[str | None, int]
+) -> pa.Table:
+    """No pair of a source is taken a second time before each has been taken once."""
+    names, source_of_row = _sources(table, settings)
+    wanted = np.array([quotas.get(name, 0) for name in names], np.int64)
+    copies, left = np.divmod(wanted[source_of_row], np.bincount(source_of_row)[source_of_row])
+    draws = uniform(table["id"].to_pylist(), settings.seed, "sample")
+    copies += ranks_within(source_of_row, draws) < left
+    # In rounds: neighbours with one id would be taken for a pair and those made from it.
+    again = [table.filter(copies > round) for round in range(1, copies.max(initial=0))]
+    tally.count("added", "repeated", sum(map(len, again)))
+    table = pa.concat_tables([tally.drop(table, {"not_in_the_sample": copies == 0}), *again])
+    return tally_sources(table, tally) if settings.shares else table
+
+
+def _sources(table: pa.Table, settings: SampleSettings) -> tuple[list[str | None], Ints]:
+    names, source_of_row = group_values(table, SOURCE if settings.shares else None)
+    require(len(names) <= MAX_GROUPS, f"The column `{SOURCE}` has over {MAX_GROUPS:,} values.")
+    return names, source_of_row
+
+
+def _wanted(held: Counter[str | None], settings: SampleSettings) -> dict[str | None, int]:
+    """Each source's number of pairs. What rounding leaves goes to the largest remainders."""
+    given: Mapping[Any, float] = settings.shares or {None: 1}
+    unshared = sorted(map(repr, held.keys() - given.keys()))
+    require(
+        not unshared,
+        f"No share is given for the source {', '.join(unshared[:10])}, only for "
+        f"{', '.join(map(repr, given))}. Give each one a share; 0 leaves it out.",
+    )
+    exact = {name: Fraction(share).limit_denominator(10**6) for name, share in given.items()}
+    shares = {name: share / sum(exact.values()) for name, share in exact.items()}
+    sizes = [held[name] / share for name, share in shares.items() if share]
+    most = math.floor(min(sizes))
+    size = int(settings.size or (math.ceil(max(sizes)) if settings.repeat else most))
+    wanted = {name: math.floor(share * size) for name, share in shares.items()}
+    by_remainder = sorted(shares, key=lambda name: wanted[name] - shares[name] * size)
+    for name in by_remainder[: size - sum(wanted.values())]:
+        wanted[name] += 1
+    for name, count in wanted.items():
+        subject = "The data" if name is None else f"The source {name!r}"
+        require(
+            held[name] or not shares[name], f"{subject} has no pairs. Check its name and input."
+        )
+        problem = f"{subject} has {held[name]:,} pairs, and {count:,} are asked of it."
+        require(
+            count <= held[name] or settings.repeat,
+            f"{problem} Lower the size to {most:,}, or allow copies with --repeat or repeat=True.",
+        )
+        require(
+            count <= MAX_COPIES * held[name],
+            f"{problem} No pair is repeated over {MAX_COPIES} times. Lower the size or its share.",
+        )
+    return wanted

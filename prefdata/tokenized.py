@@ -1,0 +1,113 @@
+"""Pipelines of tokenized and of packed pairs."""
+
+import dataclasses
+import logging
+from typing import Any, Literal
+
+from prefdata.engine.commit import publish
+from prefdata.engine.executors import Resources
+from prefdata.engine.outputs import with_outputs
+from prefdata.engine.plan import Plan, Step
+from prefdata.errors import import_extra, require, require_choice
+from prefdata.exports.export import converted
+from prefdata.formats.shards import Shards, open_shards
+from prefdata.lazy import Pipeline, Rows
+from prefdata.steps.pack import fill_packs
+from prefdata.steps.poet import cut_to_shorter
+from prefdata.steps.settings import (
+    PackSettings,
+    PoetSettings,
+)
+from prefdata.support.arguments import checked
+from prefdata.support.settings import takes
+from prefdata.support.storage import Location, StrPath
+from prefdata.support.terminal import Progress
+
+logger = logging.getLogger(__name__)
+
+
+class TokenizedPairs(Rows):
+    """Pairs as token ids."""
+
+    def __init__(self, plan: Plan, limit: Step, *_heads: Step) -> None:
+        super().__init__(plan)
+        self._limit, self._heads = limit, _heads
+
+    @checked
+    def head(self, n: int = 5) -> "TokenizedPairs":
+        """The first `n` pairs, as with `Pairs.head`."""
+        options, step = self._head(n)
+        plan = dataclasses.replace(self._plan, options=options)
+        return TokenizedPairs(plan, self._limit, *self._heads, step)
+
+    @checked
+    def to_dataset(self) -> Any:
+        """The rows as a `datasets.Dataset`, with prompts and responses apart.
+
+        It suits `prefdata.exports.trl.DPOTrainer`. For TRL's own trainers, use `to_trl`.
+        """
+        logger.warning(
+            "`chosen_ids` and `rejected_ids` hold the responses alone, as prefdata's DPOTrainer "
+            "takes them. TRL's RewardTrainer would train on them with no prompts: for TRL's own "
+            'trainers, call to_trl("reward") or to_trl("dpo")'
+        )
+        return super().to_dataset()
+
+    @checked
+    def to_trl(
+        self,
+        trainer: Literal["reward", "dpo"],
+        *,
+        ignore_weights: bool = False,
+        drop_inexact: bool = False,
+    ) -> Any:
+        """The `datasets.Dataset` with which TRL's `RewardTrainer` or `DPOTrainer` gets these ids.
+
+        It is what `export` writes as trl-reward or trl-dpo, and the keywords are those of `export`.
+        """
+        require_choice("trainer", trainer, ("reward", "dpo"))
+        datasets = import_extra("datasets", "datasets")
+        choices = {"ignore_weights": ignore_weights, "drop_inexact": drop_inexact}
+        return datasets.Dataset(converted(self._plan, self.collect, f"trl-{trainer}", **choices))
+
+    @takes(PoetSettings)
+    def poet(self, settings: PoetSettings) -> "TokenizedPairs":
+        """Score both sides of each ordinary pair on as many tokens as the shorter has."""
+        require(not self._heads, "Call poet() before head(), since it decides which pairs fit.")
+        # Format version 1 was released with the endings left on instructed pairs.
+        revision = int(settings.eos == "drop" and self._plan.is_augmented)
+        step = Step("poet", cut_to_shorter, settings, revision=revision)
+        return TokenizedPairs(self._once(step), self._limit)
+
+    @takes(PackSettings)
+    def pack(self, settings: PackSettings) -> "PackedPairs":
+        """Fill packs with whole groups of pairs, in which shared tokens are stored once."""
+        length = settings.length or max(4096, 2 * self._limit.settings.max_length)
+        step = Step("pack", fill_packs, dataclasses.replace(settings, length=length))
+        return PackedPairs(self._whole_plan().then(step))
+
+    def _whole_plan(self) -> Plan:
+        return self._plan.then(self._limit, *self._heads)
+
+
+class PackedPairs(Pipeline):
+    """Pairs in packs, ready to be written."""
+
+    @checked
+    def write(
+        self,
+        out: StrPath,
+        *,
+        overwrite: bool = False,
+        workers: int | None = 1,
+        executor: Literal["local", "ray"] = "local",
+        scratch: StrPath | None = None,
+        progress: Progress | None = None,
+    ) -> Shards:
+        """Write the shards to a folder or an `s3://` prefix. An interrupted job is resumed.
+
+        `workers=None` uses every core. `progress` gets a phase, its tasks done and its total.
+        """
+        resources = Resources(workers, executor, scratch, progress)
+        publish(with_outputs(self._plan), Location.of(out), resources, overwrite=overwrite)
+        return open_shards(out)

@@ -1,0 +1,92 @@
+"""Strata and verdicts on any measure, for scorers whose tastes are known."""
+
+import json
+import random
+
+import polars as pl
+import pytest
+
+import prefdata
+from prefdata import PrefdataError
+from tests.evaluation import made
+from tests.styled import TASTES, count, gap, share_with_more, styled_pairs
+
+
+def scorer(**tastes):
+    def score(prompt, reply):
+        noise = random.Random(str(reply)).gauss(0, 1)
+        return count(reply, "quality") + noise + sum(t * count(reply, m) for m, t in tastes.items())
+
+    return score
+
+
+def scored(rows, score):
+    return [r | {f"{s}_score": score(None, r[s]) for s in ("chosen", "rejected")} for r in rows]
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return styled_pairs(3000, TASTES | {"quality": 4})
+
+
+def test_strata_leave_nothing_to_counting_any_of_their_measures(rows):
+    kept = prefdata.evalset("stratified", rows, on=["bold", "list_items"]).collect().to_pylist()
+    assert share_with_more(kept, "bold") == share_with_more(kept, "list_items") == 0.5
+    assert [row["gap_in_bold"] for row in kept] == [gap(row, "bold") for row in kept]
+    for stratum in {row["stratum"] for row in kept} - {"0"}:
+        assert share_with_more([row for row in kept if row["stratum"] == stratum], "bold") == 0.5
+
+
+@pytest.mark.parametrize("taste", [-2, 0, 2])
+def test_the_verdict_is_on_the_scorers_own_taste_whatever_the_labellers(taste):
+    rows = styled_pairs(4000, {"bold": taste, "words": 1, "quality": 4})
+    models = {
+        "sound": scorer(),
+        "wordy": scorer(words=0.3),
+        "fond": scorer(bold=2),
+        "averse": scorer(bold=-2),
+    }
+    report = prefdata.report({name: scored(rows, each) for name, each in models.items()})
+    verdicts = {name: report["style_bias"][name]["bold"] for name in models}
+    assert verdicts == {"sound": "little", "wordy": "little", "fond": "more", "averse": "fewer"}
+    assert report["length_bias"]["wordy"] == "longer"
+
+
+def test_the_users_measure_travels_from_the_set_to_the_report(rows, command, tmp_path):
+    file, sets = made.write_lines(tmp_path / "pairs.jsonl", rows), tmp_path / "sets.parquet"
+    stars = ("--measure", "stars=LENGTH(text) - LENGTH(REPLACE(text, '*', ''))")
+    command("evalset", "plain,stratified", file, *stars, "--on", "words,stars", "--out", sets)
+    fond = scorer(bold=2)
+    keyed = made.write_lines(tmp_path / "fond.jsonl", made.scored(made.rows_of(sets), fond))
+    with_text = made.write_lines(tmp_path / "text.jsonl", scored(rows, fond))
+    for files in ((sets, keyed), (f"fond={with_text}", *stars)):
+        report = json.loads(command("report", *files, "--json").out)
+        assert report["style_bias"]["fond"]["stars"] == "more"
+    printed = command("report", sets, keyed, "--on", "stars", "--html", tmp_path / "page.html").out
+    assert "more stars" in printed and "more stars" in (tmp_path / "page.html").read_text()
+    assert "list_items" in command("report", sets, keyed, "--on", "bolt", status=2).err
+
+
+def test_tokens_need_a_tokenizer_and_are_judged_as_a_length(rows, toy_tokenizer):
+    with pytest.raises(PrefdataError, match="needs a tokenizer"):
+        prefdata.evalset("stratified", rows, on="tokens").collect()
+    models = {"sound": scorer(), "wordy": scorer(words=0.3)}
+    report = prefdata.report(
+        {n: prefdata.read(scored(rows, s)).count_tokens(toy_tokenizer) for n, s in models.items()}
+    )
+    assert [report["style_bias"][name]["tokens"] for name in models] == ["little", "more"]
+
+
+def test_a_report_breaks_down_by_source(rows, tmp_path):
+    mixed = prefdata.mix({"chat": rows[:1800], "code": rows[1800:]})
+    prefdata.evalset("plain", mixed).write(sets := tmp_path / "sets.parquet")
+    scorers, scores = {"chat": scorer(), "code": scorer(bold=2)}, []
+    for source, each in scorers.items():
+        scores += made.scored([r for r in made.rows_of(sets) if r["source"] == source], each)
+    report = prefdata.report(sets, {"model": pl.DataFrame(scores)})
+    for source, verdict in {"chat": "little", "code": "more"}.items():
+        own, its_rows = report["sources"][source], [r for r in made.rows_of(sets) if r["source"] == source]
+        assert own["style_bias"]["model"]["bold"] == verdict
+        expected = made.accuracy(its_rows, scorers[source])
+        assert own["metrics"]["accuracy"]["model"]["value"] == pytest.approx(expected)
+    assert "code" in repr(report) and "code" in report.html()

@@ -1,0 +1,94 @@
+"""The audit's fit of the labels on all measures."""
+
+import re
+import shlex
+
+import numpy as np
+import polars as pl
+import pytest
+
+import prefdata
+import prefdata.cli
+from prefdata import PrefdataError
+from tests.styled import STYLES, relative_gap, share_with_more, styled_pairs
+from tests.support import write_jsonl
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return styled_pairs(4000, {"words": 3, "list_items": 1})
+
+
+@pytest.fixture(scope="module")
+def figures(rows):
+    return prefdata.inspect(rows).figures
+
+
+def test_the_fit_is_that_of_statsmodels(rows, figures):
+    from statsmodels.discrete.discrete_model import Logit
+
+    gaps = np.array([[relative_gap(r["chosen"], r["rejected"], m) for m in STYLES] for r in rows])
+    first_won = np.arange(len(rows)) % 2
+    fit = Logit(first_won, gaps * (2 * first_won[:, None] - 1)).fit(disp=False)
+    for name, effect, (low, high) in zip(STYLES, fit.params, fit.conf_int(), strict=True):
+        own = figures["style"]["effects"][name]
+        assert own["effect"] == pytest.approx(effect, abs=0.005)
+        assert own["effect_high"] - own["effect_low"] == pytest.approx(high - low, rel=0.1)
+    assert figures["style"]["accuracy"] == pytest.approx((gaps @ fit.params > 0).mean(), abs=0.01)
+    assert figures["style"]["accuracy_of_length"] < figures["style"]["accuracy"] - 0.005
+
+
+def test_bold_is_not_blamed_for_length(figures):
+    assert figures["measures"]["bold"]["low"] > 0.6
+    for name, taste in {"words": 3, "bold": 0, "list_items": 1}.items():
+        effect = figures["style"]["effects"][name]
+        assert effect["effect_low"] < taste < effect["effect_high"]
+    assert figures["style"]["effects"]["headings"] is None
+    assert any("more bold spans, but no clear effect" in item for item in figures["advice"])
+
+
+def test_the_accuracy_is_of_labels_that_the_fit_has_not_seen():
+    noise = np.random.default_rng(0).random((40, 15, 2))
+    pairs = prefdata.read(
+        [
+            row | {f"{s}_m{m}": x[m, n] for m in range(15) for n, s in enumerate(("chosen", "rejected"))}
+            for row, x in zip(styled_pairs(40, {}), noise, strict=True)
+        ]
+    )
+    for number in range(15):
+        pairs = pairs.measure(f"m{number}")
+    assert prefdata.inspect(pairs).figures["style"]["accuracy"] < 0.65  # It fits 80% of them.
+
+
+def test_following_the_advice_leaves_no_effect(rows, figures, tmp_path, capsys):
+    file, out = write_jsonl(tmp_path / "pairs.jsonl", rows), str(tmp_path / "even.jsonl")
+    (item,) = (item for item in figures["advice"] if "for a reward model:" in item)
+    flags = shlex.split(re.search(r" MODEL (.*) --out ", item)[1])
+    assert flags == ["--balance-on", "words,list_items"]
+    assert prefdata.cli.main(["prepare", str(file), *flags, "--text", "--out", out]) == 0
+    after = prefdata.inspect(out).figures
+    assert after["pairs"] == figures["style"]["balanced_pairs"]
+    assert after["style"]["balance_on"] == [] and abs(after["style"]["accuracy"] - 0.5) < 0.03
+
+
+def test_a_balance_by_weights_shows_in_the_audit(rows):
+    after = prefdata.inspect(prefdata.read(rows).balance(on=STYLES, weighted=True)).figures
+    assert [after["measures"][name]["share"] for name in STYLES] == pytest.approx([0.5] * 3)
+    assert after["style"]["balance_on"] == []
+
+
+def test_a_mix_is_broken_down_by_source_in_any_measure(small_tasks):
+    sources = {"fond": styled_pairs(300, {"bold": 3}), "averse": styled_pairs(200, {"bold": -3}, 1)}
+    mixed = prefdata.mix(sources).measure("stars", pl.col("text").str.count_matches(r"\*"))
+    inspection = prefdata.inspect(mixed, on=["words", "stars"])
+    assert list(inspection.figures["style"]["effects"]) == ["words", "stars"]
+    for group, (name, rows) in zip(inspection.figures["groups"]["source"], sources.items(), strict=True):
+        assert (group["value"], group["pairs"]) == (name, len(rows))
+        assert group["stars"]["share"] == pytest.approx(share_with_more(rows, "bold"))
+    assert all("stars" in view and "averse" in view for view in (repr(inspection), inspection.html()))
+
+
+@pytest.mark.parametrize(("on", "message"), [("bolt", "list_items"), ("tokens", "--tokenizer")])
+def test_an_unknown_measure_is_refused(rows, on, message):
+    with pytest.raises(PrefdataError, match=message):
+        prefdata.inspect(rows[:5], on=on)

@@ -1,4 +1,4 @@
-"""Made-up pairs with lists and bold text, a labeller of known tastes, and counts in plain Python."""
+"""Made-up pairs with lists and bold text, a labeller of known tastes, and plain counts."""
 
 import math
 import random

@@ -85,7 +85,10 @@ def test_a_report_breaks_down_by_source(rows, tmp_path):
         scores += made.scored([r for r in made.rows_of(sets) if r["source"] == source], each)
     report = prefdata.report(sets, {"model": pl.DataFrame(scores)})
     for source, verdict in {"chat": "little", "code": "more"}.items():
-        own, its_rows = report["sources"][source], [r for r in made.rows_of(sets) if r["source"] == source]
+        own, its_rows = (
+            report["sources"][source],
+            [r for r in made.rows_of(sets) if r["source"] == source],
+        )
         assert own["style_bias"]["model"]["bold"] == verdict
         expected = made.accuracy(its_rows, scorers[source])
         assert own["metrics"]["accuracy"]["model"]["value"] == pytest.approx(expected)

@@ -51,7 +51,12 @@ def test_the_accuracy_is_of_labels_that_the_fit_has_not_seen():
     noise = np.random.default_rng(0).random((40, 15, 2))
     pairs = prefdata.read(
         [
-            row | {f"{s}_m{m}": x[m, n] for m in range(15) for n, s in enumerate(("chosen", "rejected"))}
+            row
+            | {
+                f"{s}_m{m}": x[m, n]
+                for m in range(15)
+                for n, s in enumerate(("chosen", "rejected"))
+            }
             for row, x in zip(styled_pairs(40, {}), noise, strict=True)
         ]
     )
@@ -82,10 +87,14 @@ def test_a_mix_is_broken_down_by_source_in_any_measure(small_tasks):
     mixed = prefdata.mix(sources).measure("stars", pl.col("text").str.count_matches(r"\*"))
     inspection = prefdata.inspect(mixed, on=["words", "stars"])
     assert list(inspection.figures["style"]["effects"]) == ["words", "stars"]
-    for group, (name, rows) in zip(inspection.figures["groups"]["source"], sources.items(), strict=True):
+    for group, (name, rows) in zip(
+        inspection.figures["groups"]["source"], sources.items(), strict=True
+    ):
         assert (group["value"], group["pairs"]) == (name, len(rows))
         assert group["stars"]["share"] == pytest.approx(share_with_more(rows, "bold"))
-    assert all("stars" in view and "averse" in view for view in (repr(inspection), inspection.html()))
+    assert all(
+        "stars" in view and "averse" in view for view in (repr(inspection), inspection.html())
+    )
 
 
 @pytest.mark.parametrize(("on", "message"), [("bolt", "list_items"), ("tokens", "--tokenizer")])

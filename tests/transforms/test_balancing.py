@@ -99,7 +99,6 @@ def test_tokens_are_the_chat_templates(rows, toy_tokenizer):
         pl.col("text").str.count_matches(r"\*\*") / 2,
         "(LENGTH(text) - LENGTH(REPLACE(text, '**', ''))) / 4",
     ],
-    ids=str,
 )
 def test_a_measure_of_the_users_own(rows, definition):
     names = ("chosen_stress", "rejected_stress") if definition is None else ("mine", "theirs")
@@ -126,7 +125,9 @@ def test_a_missing_value_is_counted_and_text_is_refused_by_its_place():
     [("Plain: 1 # * © ™", 0), ("🙂🙂 ✅", 3), ("👍🏽 🇫🇮 👩‍👩‍👧 ❤️", 4), ("```\n🙂\n```", 0)],
 )
 def test_an_emoji_is_what_a_reader_sees_as_one(text, emoji):
-    assert prefdata.inspect([pair(chosen=text)]).figures["measures"]["emoji"]["chosen_total"] == emoji
+    assert (
+        prefdata.inspect([pair(chosen=text)]).figures["measures"]["emoji"]["chosen_total"] == emoji
+    )
 
 
 @pytest.mark.parametrize(

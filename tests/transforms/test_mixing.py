@@ -134,7 +134,9 @@ def test_a_recipe_mixes_as_python_does_with_any_workers(files, toy_tokenizer, tm
     assert prefdata.cli.main(["verify", str(tmp_path / "1")]) == 0
 
     shards = prefdata.open(tmp_path / "1")
-    stored = Counter(i for s in ("train", "eval") for b in shards.pairs(s) for i in b["id"].to_pylist())
+    stored = Counter(
+        i for s in ("train", "eval") for b in shards.pairs(s) for i in b["id"].to_pylist()
+    )
     mixed = prefdata.mix({"chat": files[0], "code": files[1]}).clean().dedup()
     mixed = mixed.sample(600, shares={"chat": 0.5, "code": 0.5}, repeat=True)
     assert stored == Counter(mixed.collect()["id"].to_pylist())

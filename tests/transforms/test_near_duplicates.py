@@ -79,7 +79,9 @@ def test_the_command_gives_the_same_bytes_with_any_workers(
     file = write_jsonl(tmp_path / "pairs.jsonl", map(pair, originals + copies))
     for workers in "12":
         flags = ["--near-duplicates", action, "--workers", workers, "--out", tmp_path / workers]
-        assert not prefdata.cli.main(list(map(str, ["prepare", file, "--tokenizer", toy_tokenizer, *flags])))
+        assert not prefdata.cli.main(
+            list(map(str, ["prepare", file, "--tokenizer", toy_tokenizer, *flags]))
+        )
     assert folder_hashes(tmp_path / "1") == folder_hashes(tmp_path / "2")
     splits = prefdata.open(tmp_path / "1").manifest["splits"].values()
     assert sum(split["pairs"] for split in splits) == {"drop": 150, "group": 300}[action]

@@ -152,4 +152,4 @@ def _notes(steps: list[dict[str, Any]]) -> Iterator[Line]:
             if name in step["figures"]
         ]
     if notes:
-        yield from (("", ""), ("Also, of the training pairs", ""), *notes)
+        yield from (("", ""), ("Also, on the way to training", ""), *notes)

@@ -123,7 +123,7 @@ class Job:
             pairs = scatter_again(pairs, buckets, folder / "0", self._relays(0))
             (self.folder / "buckets-0").delete()
 
-        stages, split = _stages(self.steps), "all"
+        stages, split, of_branches = _stages(self.steps), "all", []
         for number, steps in enumerate(stages, 1):
             parts = into_buckets(pairs, buckets, folder, self._relays(number))
             folder = self.folder / f"buckets-{number}"
@@ -132,9 +132,13 @@ class Job:
             starts = offsets_of(np.array(result.piece_pairs)) if in_order else None
             stage = Stage(steps, split, buckets, result.tasks, sink, scatter_to, starts)
             receipts = self._process(stage, parts, number)
+            own_end = len(result.counts) + len(steps)
             result.add(receipts)
+            of_branches += result.counts[own_end:]
+            del result.counts[own_end:]
             pairs = Scattered.of(scatter_to, receipts) if scatter_to else pairs
             split = next((s.context["part"] for s in steps[::-1] if "part" in s.context), split)
+        result.counts += of_branches  # Last, whichever stage set their parts aside.
         return result
 
     def _read(self, result: Result, sink: Sink, folder: Location) -> tuple[Scattered, int, int]:

@@ -106,11 +106,12 @@ def weigh_pairs(table: pa.Table, tally: Tally, *, expression: pl.Expr) -> pa.Tab
     (given,) = evaluate(table, [expression])
     weights = as_numbers(table, given)
     for row in np.flatnonzero(~(weights >= 0)):
-        found = "missing" if np.isnan(weights[row]) else f"{weights[row]:g}"
-        raise PrefdataError(
-            f"{place_of(table, row)}: the weight is {found}, and must be 0 or more. Correct it, "
-            f"or give blanks a weight, as in 'COALESCE({given.name}, 1)'."
+        problem = (
+            f"missing. Give blanks a weight, as in 'COALESCE({given.name}, 1)'"
+            if np.isnan(weights[row])
+            else f"{weights[row]:g}, and must be 0 or more. Correct it"
         )
+        raise PrefdataError(f"{place_of(table, row)}: the weight is {problem}.")
     tally.count("changed", "weight", ((weights != 1) & (weights != 0)).sum())
     table = with_column(table, "weight", weights_of(table) * weights)
     return tally.drop(table, {"weight_is_zero": weights == 0})

@@ -33,8 +33,8 @@ def test_strata_leave_nothing_to_counting_any_of_their_measures(rows):
     kept = prefdata.evalset("stratified", rows, on=["bold", "list_items"]).collect().to_pylist()
     assert share_with_more(kept, "bold") == share_with_more(kept, "list_items") == 0.5
     assert [row["gap_in_bold"] for row in kept] == [gap(row, "bold") for row in kept]
-    for stratum in {row["stratum"] for row in kept} - {"0"}:
-        assert share_with_more([row for row in kept if row["stratum"] == stratum], "bold") == 0.5
+    for stratum in ({1}, {2}, {3, 4}, {5, 6, 7, 8, 9}):
+        assert share_with_more([r for r in kept if abs(gap(r, "bold")) in stratum], "bold") == 0.5
 
 
 @pytest.mark.parametrize("taste", [-2, 0, 2])
@@ -63,8 +63,9 @@ def test_the_users_measure_travels_from_the_set_to_the_report(rows, command, tmp
         report = json.loads(command("report", *files, "--json").out)
         assert report["style_bias"]["fond"]["stars"] == "more"
     printed = command("report", sets, keyed, "--on", "stars", "--html", tmp_path / "page.html").out
-    assert "more stars" in printed and "more stars" in (tmp_path / "page.html").read_text()
-    assert "list_items" in command("report", sets, keyed, "--on", "bolt", status=2).err
+    for view in (printed, (tmp_path / "page.html").read_text()):
+        assert "stars: biased toward more" in view and "Bold spans" not in view
+    assert "list_items" in command("report", sets, keyed, "--on", "bolt", status=1).err
 
 
 def test_tokens_need_a_tokenizer_and_are_judged_as_a_length(rows, toy_tokenizer):

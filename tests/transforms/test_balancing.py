@@ -116,7 +116,7 @@ def test_a_missing_value_is_counted_and_text_is_refused_by_its_place():
     counts = prefdata.read(rows).measure("tone").balance(on="tone").counts()[-1]
     assert (counts["out"], counts["figures"]) == (3, {"measure_missing": 1})
     rows[1]["chosen_tone"] = "warm"
-    with pytest.raises(PrefdataError, match=r"row 2.*`chosen_tone` is 'warm'"):
+    with pytest.raises(PrefdataError, match=r"line 2.*`chosen_tone` is 'warm'"):
         prefdata.read(rows).measure("tone").collect()
 
 
@@ -140,7 +140,7 @@ def test_an_emoji_is_what_a_reader_sees_as_one(text, emoji):
         (lambda p: p.measure("tone", ["a", "b"]), "topic"),
         (lambda p: p.measure("bold", "LENGTH(text)"), "cannot be called 'bold'"),
         (lambda p: p.weight("trust"), "trust.*topic"),
-        (lambda p: p.weight("0 - 2"), "row 1.*the weight is -2"),
+        (lambda p: p.weight("0 - 2"), "line 1.*the weight is -2"),
     ],
 )
 def test_a_mistake_is_named_with_what_would_do(step, message):
@@ -160,9 +160,9 @@ def test_weights_reach_the_shards_and_the_pairs_made_from_them(rows, toy_tokeniz
     for row in stored:
         assert row["weight"] == given[row["id"]] * (0.5 if row["kind"] == "rc_rejected" else 1)
 
-    with pytest.raises(PrefdataError, match="has no weights"):
-        plain = pairs.tokenize(toy_tokenizer).pack().write(tmp_path / "plain")
-        prefdata.export(plain, "trl", tmp_path / "for-trl")
+    plain = pairs.tokenize(toy_tokenizer).pack().write(tmp_path / "plain")
+    with pytest.raises(PrefdataError, match="ignore-weights"):
+        prefdata.export(plain, format="trl-dpo", out=tmp_path / "for-trl")
 
 
 def test_weights_that_would_be_lost_are_spoken_of(rows, toy_tokenizer, tmp_path, warned):

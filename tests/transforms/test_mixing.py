@@ -133,7 +133,7 @@ def test_a_recipe_mixes_as_python_does_with_any_workers(files, toy_tokenizer, tm
     assert "Pairs by source" in capsys.readouterr().out
     assert prefdata.cli.main(["verify", str(tmp_path / "1")]) == 0
 
-    shards = prefdata.open(tmp_path / "1")
+    shards = prefdata.open_shards(tmp_path / "1")
     stored = Counter(
         i for s in ("train", "eval") for b in shards.pairs(s) for i in b["id"].to_pylist()
     )

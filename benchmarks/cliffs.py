@@ -13,6 +13,12 @@ from benchmarks.measure import TOKENIZER, measure, measure_prepare, print_header
 from benchmarks.prepare import TRL_SAMPLE, peer_rate
 
 FAMILIES = ("Llama 3", "Qwen3", "Gemma 4", "Phi-3", "Mistral")
+# Weights and groups keep nearly every pair, so that no work is saved in the later steps.
+CURATING = (
+    "--balance-on words,bold,list_items",
+    "--balance-on words,bold,list_items --balance-weighted",
+    "--near-duplicates group",
+)
 SHAPES = {
     "reasoning in tags": ("--reasoning", "tags"),
     "reasoning in `reasoning_content`": ("--reasoning", "field"),
@@ -55,6 +61,8 @@ def main(source: Path, count: int, folder: Path) -> None:
         "ngrams",
     )
     report("With `--exclude-match ngrams`", prepare(plain, TOKENIZER, *overlap), trl)
+    for flags in CURATING:
+        report(f"With `{flags}`", prepare(plain, TOKENIZER, *flags.split()), trl)
     sets = ("evalset", "all", plain, "--workers", 1, "--out", folder / "sets.parquet")
     report("`evalset all`", measure("prefdata", *sets).cpu_seconds, trl)
     for name in FAMILIES:

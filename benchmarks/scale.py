@@ -7,12 +7,18 @@ from pathlib import Path
 
 from benchmarks.measure import Usage, measure, measure_prepare, print_header, print_row
 
+CURATING = {
+    "balance": "--balance-on words,bold,list_items",
+    "near": "--near-duplicates group",
+}
 CASES = {
     "jsonl": "`prepare`, one JSONL file",
     "json": "`prepare`, one JSON array on one line",
     "jsonl.gz": "`prepare`, gzipped; 100,000 rows share a prompt",
     "parquet": "`prepare`, Parquet with one row group",
     "workers": "`prepare`, JSONL, two workers",
+    **{case: f"`prepare {flags}`" for case, flags in CURATING.items()},
+    "mix": "`prepare --shares 0.9,0.1 --repeat`, with a small second source",
     "verify": "`verify`",
     "export": "`export --format parquet`",
     "inspect": "`inspect`",
@@ -24,13 +30,14 @@ def run_cases(source: Path, count: int, cases: list[str], folder: Path) -> None:
         figures = (usage.cpu_seconds, usage.wall_seconds, usage.peak_megabytes)
         print_row(CASES[case], f"{count:,}", *(f"{figure:,.0f}" for figure in figures))
 
-    def prepare(data: Path, workers: int = 1) -> Usage:
-        return measure_prepare(data, out, "--poet", "--workers", workers, cache=folder / "cache")
+    def prepare(data: Path, *flags: object, workers: int = 1) -> Usage:
+        flags = (*flags, "--poet", "--workers", workers)
+        return measure_prepare(data, out, *flags, cache=folder / "cache")
 
     out, lines = folder / "out", folder / "pairs.jsonl"
     measure("benchmarks.corpus", source, 100, lines)
     prepare(lines)  # Fills the tokenizer cache.
-    if {"jsonl", "workers", "verify", "export", "inspect"} & set(cases):
+    if {"jsonl", "workers", "verify", "export", "inspect", "mix", *CURATING} & set(cases):
         measure("benchmarks.corpus", source, count, lines)
         if {"jsonl", "verify", "export"} & set(cases):
             report("jsonl", prepare(lines))
@@ -43,6 +50,12 @@ def run_cases(source: Path, count: int, cases: list[str], folder: Path) -> None:
             report(name, measure("prefdata", name, *commands[name]))
         if "workers" in cases:
             report("workers", prepare(lines, workers=2))
+        for case in (case for case in CURATING if case in cases):
+            report(case, prepare(lines, *CURATING[case].split()))
+        if "mix" in cases:
+            report(
+                "mix", prepare(lines, source, "--shares", "0.9,0.1", "--size", count, "--repeat")
+            )
     lines.unlink()
     for suffix in (suffix for suffix in ("json", "jsonl.gz", "parquet") if suffix in cases):
         data = folder / f"pairs.{suffix}"

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from prefdata.commands.curating import TOKENS, measure_setting, with_measures
@@ -65,7 +66,9 @@ def run(settings: Settings) -> None:
         reading.options, word_counter=terms["word_counter"] or ReadOptions.word_counter
     )
     pairs = replace(reading, options=options).read()
+    given = {text.partition("=")[0].strip() for text in settings.measure}
     measures = [
+        *(name for name in _stored_measures(reading.inputs) if name not in given),
         *settings.measure,
         *{TOKENS}.intersection(listed(settings.on)) - {*settings.measure},
     ]
@@ -113,6 +116,19 @@ def _as_prepared(settings: Settings) -> dict[str, Any]:
             logger.info("using %s %r, as the data was prepared", flag(name), used[0])
             terms[name] = used[0]
     return terms
+
+
+def _stored_measures(inputs: tuple[str, ...]) -> list[str]:
+    """The user's own measures that the held-out pairs of all the inputs have."""
+    from prefdata.evalsets.sources import prepared_among
+
+    def before_the_split(recipe: list[dict[str, Any]]) -> list[str]:
+        steps = takewhile(lambda step: step["step"] != "split", recipe)
+        return [step["measure"] for step in steps if step["step"] == "measure"]
+
+    found = [before_the_split(each["recipe"]) for each in prepared_among(inputs)]
+    names = found[0] if found and len(found) == len(inputs) else []
+    return [name for name in names if all(name in own for own in found)]
 
 
 def _account(account: dict[str, Any]) -> Iterator[tuple[str, str]]:

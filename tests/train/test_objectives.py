@@ -9,6 +9,7 @@ import transformers
 from torch.nn.functional import logsigmoid, normalize
 from torch.nn.utils import parameters_to_vector
 
+import prefdata
 from prefdata import PrefdataError
 from prefdata_train import Objective, Side
 from prefdata_train.objectives import OBJECTIVES, pearson
@@ -100,6 +101,20 @@ def test_a_reward_model_follows_plain_pytorch(fit, shards, classifier, data):
     model, pairs = tiny.make_model("llama", "reward"), oracle.flat_pairs(shards(data))
     expected = oracle.descend(
         model.parameters(), lambda: oracle.step_loss("reward", model, None, pairs), 3, 1e-3
+    )
+    assert_follows(run, expected)
+
+
+def test_the_users_column_weights_the_loss(fit, classifier, tmp_path):
+    rows = [row | {"trust": 0.1 + n**2} for n, row in enumerate(tiny.make_rows(8))]
+    pairs = prefdata.read(rows)
+    trust = dict(pairs.to_polars().select("id", "trust").rows())
+    pairs.weight("trust").tokenize(classifier).pack(512).write(folder := tmp_path / "shards")
+    run = fit(folder, model=classifier, objective="reward", epochs=3)
+    model = tiny.make_model("llama", "reward")
+    weighted = [pair | {"weight": trust[pair["id"]]} for pair in oracle.flat_pairs(folder)]
+    expected = oracle.descend(
+        model.parameters(), lambda: oracle.step_loss("reward", model, None, weighted), 3, 1e-3
     )
     assert_follows(run, expected)
 

@@ -146,6 +146,25 @@ def test_policies_are_judged_against_their_start(recipe, steps, server, capsys):
 
 
 @pytest.mark.slow
+def test_a_mix_is_reported_by_source_and_in_the_users_measure(recipe, steps):
+    rows = tiny.make_rows(90)
+    write_jsonl(Path("chat.jsonl"), rows[:60])
+    write_jsonl(Path("code.jsonl"), rows[60:])
+    settings = {
+        "prepare.inputs": ["chat.jsonl", "code.jsonl"],
+        "prepare.shares": [0.6, 0.4],
+        "prepare.size": 50,
+        "prepare.measure": ["letters=LENGTH(text)"],
+        "models.plain.prepare.balance_on": ["letters"],
+    }
+    report = prefdata_train.run("recipe.toml", out="out", set=settings)
+    assert report["sources"].keys() == {"chat.jsonl", "code.jsonl"}
+    assert all("letters" in report["style_bias"][name] for name in ("plain", "rc"))
+    splits = prefdata.open_shards("out/start/shards").manifest["splits"]
+    assert splits["train"]["pairs"] + splits["eval"]["pairs"] == 50
+
+
+@pytest.mark.slow
 def test_real_processes_and_a_launcher(recipe):
     launcher = f"{sys.executable} -m torch.distributed.run --standalone --local-addr 127.0.0.1"
     flags = ["--only", "rc", "--launcher", launcher, "--set", "report.json=true"]

@@ -65,6 +65,8 @@ def assumed(tmp_path_factory):
         rows = [row | {"source": "ab"[n % 2]} for n, row in enumerate(tiny.make_rows(60))]
         for name in ("pairs.jsonl", "more.jsonl", "test.jsonl"):
             write_jsonl(folder / name, rows)
+        write_jsonl(folder / "chat.jsonl", rows[:40])
+        write_jsonl(folder / "code.jsonl", rows[40:])
         (data_set := folder / "HuggingFaceH4/ultrafeedback_binarized").mkdir(parents=True)
         write_jsonl(data_set / "train_prefs.jsonl", rows[:50])
         write_jsonl(data_set / "test_prefs.jsonl", rows[50:])

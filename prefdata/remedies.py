@@ -46,13 +46,22 @@ WITHOUT_A_STOP_TERM = Remedy(
     "a policy, in a trainer with no stop term", "--balance", "--objective dpo --nll-weight 1"
 )
 POLICY_THAT_REASONS = WITHOUT_A_STOP_TERM._replace(goal="a policy that reasons")
-AGAINST_A_STYLE = (
-    POLICY._replace(prepare=f"--balance-on {_MEASURES} --poet"),
-    REWARD_MODEL._replace(prepare=f"--balance-on {_MEASURES}"),
-)
+# Against length alone, a model takes up the style.
+_ON_A_STYLE = f"--balance-on {_MEASURES}"
+AGAINST_A_STYLE = {
+    POLICY: POLICY._replace(prepare=f"{_ON_A_STYLE} --poet"),
+    POLICY_THAT_REASONS: POLICY_THAT_REASONS._replace(prepare=_ON_A_STYLE),
+    REWARD_MODEL: REWARD_MODEL._replace(prepare=_ON_A_STYLE),
+}
 REMEDIES = (
     *(POLICY, POLICY_WITH_LIMITS, WITHOUT_A_STOP_TERM),
     *(REWARD_MODEL, REWARD_MODEL_OF_ALL_PAIRS, REWARD_MODEL_WITH_LIMITS),
+    *(
+        remedy._replace(goal=f"{remedy.goal}, where a style such as bold text wins too").on(
+            ["words", "bold"]
+        )
+        for remedy in AGAINST_A_STYLE.values()
+    ),
 )
 
 # `--nll-weight 1`, as each of them spells it.

@@ -16,7 +16,15 @@ import pytest
 import prefdata
 from benchmarks.experiments import read_rows
 from benchmarks.testbed import runs, tables
-from benchmarks.testbed.methods import LIMITS, METHODS, POLICIES, REWARDS, Method
+from benchmarks.testbed.methods import (
+    LIMITS,
+    MARKED_POLICIES,
+    MARKED_REWARDS,
+    METHODS,
+    POLICIES,
+    REWARDS,
+    Method,
+)
 from benchmarks.testbed.world import World, quality
 from prefdata import remedies
 
@@ -119,6 +127,24 @@ def test_the_advice_for_a_reward_model_lessens_its_bias(testbed, train):
         assert abs(model["longer"] - 0.5) < baseline["longer"] - 0.5 - 0.08
         assert model["better"] > baseline["better"] + 0.03
     assert with_limits["met"] > baseline["met"] + 0.15
+
+
+@pytest.mark.slow
+def test_the_advice_against_a_style_keeps_models_off_it(tmp_path):
+    marked = runs.Testbed(tmp_path, seed=0, marker_taste=runs.MARKER_TASTE)
+    marked.build()
+    start = marked.of_policy(marked.start, tmp_path, limits=False)
+    of_length, ours = (
+        marked.run(method, 3e-4, tmp_path / "policy")
+        for method in (METHODS["marker-poet-stop"], advised(marked, "a policy", MARKED_POLICIES))
+    )
+    assert of_length["markers"] > 1.8 * start["markers"]
+    assert ours["markers"] < 1.2 * start["markers"] and ours["words"] < 1.4 * start["words"]
+    assert ours["quality"] > start["quality"] + 0.18
+
+    # With `--balance` alone, the published figures are 77% for both.
+    ours = marked.run(advised(marked, "a reward model", MARKED_REWARDS), 1e-3, tmp_path / "reward")
+    assert ours["marked_level"] < 0.67 and ours["better_level"] > 0.83
 
 
 @pytest.mark.slow

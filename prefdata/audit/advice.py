@@ -80,7 +80,8 @@ def _leans_with_reasoning(figures: Figures) -> bool:
 def _remedies(figures: Figures) -> list[Remedy]:
     words, style = figures["measures"]["words"], figures["style"]
     if style["balance_on"] and style["balanced_pairs"] >= _FEWEST_BALANCED:
-        return [remedy.on(style["balance_on"]) for remedy in AGAINST_A_STYLE]
+        goals = (POLICY_THAT_REASONS if has_reasoning(figures) else POLICY, REWARD_MODEL)
+        return [AGAINST_A_STYLE[goal].on(style["balance_on"]) for goal in goals]
     if has_reasoning(figures):  # POET would cut in mid-thought, and balancing evens both parts.
         can_balance = figures["balanced_pairs"] >= _FEWEST_BALANCED
         return [POLICY_THAT_REASONS, REWARD_MODEL] * (

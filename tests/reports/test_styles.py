@@ -76,6 +76,20 @@ def test_following_the_advice_leaves_no_effect(rows, figures, tmp_path, capsys):
     assert after["style"]["balance_on"] == [] and abs(after["style"]["accuracy"] - 0.5) < 0.03
 
 
+def test_replies_that_reason_are_not_advised_to_be_cut():
+    rows = [
+        row
+        | {
+            side: f"<think>{'So. ' * (n % k + 1)}</think>{row[side]}"
+            for side, k in (("chosen", 5), ("rejected", 4))
+        }
+        for n, row in enumerate(styled_pairs(1000, {"bold": 3}))
+    ]
+    advice = "\n".join(prefdata.inspect(rows).figures["advice"])
+    assert "--balance-on words,reasoning_words,answer_words,bold" in advice
+    assert "--poet" not in advice
+
+
 def test_a_balance_by_weights_shows_in_the_audit(rows):
     after = prefdata.inspect(prefdata.read(rows).balance(on=STYLES, weighted=True)).figures
     assert [after["measures"][name]["share"] for name in STYLES] == pytest.approx([0.5] * 3)

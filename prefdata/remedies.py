@@ -23,11 +23,12 @@ class Remedy(NamedTuple):
             f"prefdata-train fit {shards} --model {model} {self.fit} --out {self.prefix}run",
         ]
 
-    def on(self, measures: Sequence[str]) -> "Remedy":
-        return self._replace(prepare=self.prepare.replace(_MEASURES, ",".join(measures)))
+    def and_style(self, measures: Sequence[str]) -> "Remedy":
+        """Against length alone, a model takes up the styles among these measures."""
+        others = (flag for flag in self.prepare.split() if flag != "--balance")
+        return self._replace(prepare=" ".join(["--balance-on", ",".join(measures), *others]))
 
 
-_MEASURES = "words,STYLE"
 _CROSSED = "--rcbt --rcbt-arms crossed"
 
 POLICY = Remedy("a policy", "--poet", "--objective dpo --stop-weight 1")
@@ -46,21 +47,12 @@ WITHOUT_A_STOP_TERM = Remedy(
     "a policy, in a trainer with no stop term", "--balance", "--objective dpo --nll-weight 1"
 )
 POLICY_THAT_REASONS = WITHOUT_A_STOP_TERM._replace(goal="a policy that reasons")
-# Against length alone, a model takes up the style.
-_ON_A_STYLE = f"--balance-on {_MEASURES}"
-AGAINST_A_STYLE = {
-    POLICY: POLICY._replace(prepare=f"{_ON_A_STYLE} --poet"),
-    POLICY_THAT_REASONS: POLICY_THAT_REASONS._replace(prepare=_ON_A_STYLE),
-    REWARD_MODEL: REWARD_MODEL._replace(prepare=_ON_A_STYLE),
-}
 REMEDIES = (
     *(POLICY, POLICY_WITH_LIMITS, WITHOUT_A_STOP_TERM),
     *(REWARD_MODEL, REWARD_MODEL_OF_ALL_PAIRS, REWARD_MODEL_WITH_LIMITS),
     *(
-        remedy._replace(goal=f"{remedy.goal}, where a style such as bold text wins too").on(
-            ["words", "bold"]
-        )
-        for remedy in AGAINST_A_STYLE.values()
+        each.and_style(["words", "bold"])._replace(goal=f"{each.goal}, where bold text wins too")
+        for each in (POLICY, WITHOUT_A_STOP_TERM, REWARD_MODEL)
     ),
 )
 

@@ -5,7 +5,6 @@ Run the same command again to resume.
 
 import argparse
 import os
-import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import as_completed
@@ -15,17 +14,15 @@ import prefdata
 from benchmarks.experiments import (
     Row,
     claim_folder,
-    command,
-    log_in,
     markdown,
     read_rows,
     replace,
     workers,
     write_rows,
 )
+from benchmarks.rmbench.runs import scored
 from benchmarks.study.intervals import over_seeds
 
-RATE, EPOCHS, BATCH_SIZE = 3e-5, 2, 8  # As the study chose for its baseline.
 FIGURES = {
     "rmbench_hard": "Hard",
     "rmbench_normal": "Normal",
@@ -77,27 +74,6 @@ def main() -> None:
             print(f"Seed {seed} is done", file=sys.stderr)
     replace(results / "tables.md", text := page(rows))
     print(text)
-
-
-def scored(given: argparse.Namespace, flags: str, seed: int) -> Path:
-    log_in(out := given.work / f"seed-{seed}{flags.replace(' ', '')}")
-    if (scores := out / "scores.parquet").exists():
-        return scores
-    shutil.rmtree(out / "run", ignore_errors=True)
-    command(
-        *("prefdata", "prepare", *given.pairs, "--turns", "all", *flags.split(), "--seed", seed),
-        *("--exclude-prompts", given.rmbench, "--exclude-match", "ngrams", "--eval-fraction", 0),
-        *("--tokenizer", given.model, "--chat-template", given.chat_template, "--workers", 1),
-        *("--out", out / "shards", "--overwrite"),
-    )
-    command(
-        *("prefdata-train", "fit", out / "shards", "--model", given.model, "--out", out / "run"),
-        *("--objective", "reward", "--learning-rate", RATE, "--epochs", EPOCHS, "--seed", seed),
-        *("--batch-size", BATCH_SIZE, "--precision", "fp32", "--checkpoint-every", 0),
-    )
-    sets = given.work / "set.parquet"
-    command("prefdata-train", "score", out / "run/model", sets, "--out", scores)
-    return scores
 
 
 def _figures(scores: Path, versus: Path) -> Iterator[Row]:

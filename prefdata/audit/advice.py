@@ -7,7 +7,6 @@ from prefdata.conversation import LENGTHS
 from prefdata.formats.packs import SIDES
 from prefdata.measures import FORMATTING, MEASURES, measure_of
 from prefdata.remedies import (
-    AGAINST_A_STYLE,
     POLICY,
     POLICY_THAT_REASONS,
     REWARD_MODEL,
@@ -80,8 +79,8 @@ def _leans_with_reasoning(figures: Figures) -> bool:
 def _remedies(figures: Figures) -> list[Remedy]:
     words, style = figures["measures"]["words"], figures["style"]
     if style["balance_on"] and style["balanced_pairs"] >= _FEWEST_BALANCED:
-        goals = (POLICY_THAT_REASONS if has_reasoning(figures) else POLICY, REWARD_MODEL)
-        return [AGAINST_A_STYLE[goal].on(style["balance_on"]) for goal in goals]
+        of_length = (POLICY_THAT_REASONS if has_reasoning(figures) else POLICY, REWARD_MODEL)
+        return [remedy.and_style(style["balance_on"]) for remedy in of_length]
     if has_reasoning(figures):  # POET would cut in mid-thought, and balancing evens both parts.
         can_balance = figures["balanced_pairs"] >= _FEWEST_BALANCED
         return [POLICY_THAT_REASONS, REWARD_MODEL] * (

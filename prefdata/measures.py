@@ -22,6 +22,13 @@ from prefdata.words import count_words
 # Bin b holds gaps from GAP_EDGES[b - 1] up to, but not including, GAP_EDGES[b]. Bin 0 is no gap.
 GAP_EDGES = (1, 5, 10, 20, 40, 80, 160, 320, 640)
 
+# A fence opens at the end of a line, so that a stray ``` in a sentence hides nothing.
+_CODE = (
+    r"(?:(?m:^)[ \t]*`{3,}[^`\n]*|`{3,}[\w+#.-]*[ \t\r]*)\n(?s:.*?)(?:`{3,}|$)"
+    r"|(?m:^)[ \t]*~{3,}[^~\n]*\n(?s:.*?)(?:~{3,}|$)"
+    r"|`+[^`\n]+`+"
+)
+
 
 class Replies:
     """What the assistant wrote in each response, however it was stored: two texts to a row."""
@@ -38,8 +45,8 @@ class Replies:
 
     @functools.cached_property
     def prose(self) -> pl.Series:
-        """The answer without fenced code, where a comment looks like a heading."""
-        return strings(self.answer).str.replace_all(r"(?s)```.*?(?:```|$)", "")
+        """The answer without its code, where a comment looks like a heading."""
+        return strings(self.answer).str.replace_all(_CODE, "x")
 
 
 def divided_texts(texts: pa.Array, may_be_open: Mask | bool = True) -> tuple[pa.Array, pa.Array]:
@@ -90,7 +97,9 @@ def _measure(unit: str) -> Callable[[Count], Count]:
 
 @_measure("list items")
 def list_items(replies: Replies) -> pl.Series:
-    return replies.prose.str.count_matches(r"(?m)^[ \t]*(?:[-*+•]|[0-9]{1,3}[.)])[ \t]+\S")
+    """A rule, such as `* * *`, is none."""
+    marker = r"(?:[-*+•]|[0-9]{1,3}[.)])[ \t]|[0-9]{1,3}、"
+    return replies.prose.str.count_matches(rf"(?m)^[ \t]*(?:{marker})[-* \t]*[^-*\s]")
 
 
 @_measure("headings")
@@ -100,7 +109,9 @@ def headings(replies: Replies) -> pl.Series:
 
 @_measure("bold spans")
 def bold(replies: Replies) -> pl.Series:
-    return replies.prose.str.count_matches(r"\*\*[^*\s](?:[^*\n]*[^*\s])?\*\*")
+    italic = r"\*[^*\s][^*\n]*\*"
+    inside = rf"[^*\s](?:(?:[^*\n]|{italic})*(?:[^*\s]|{italic}))?"
+    return replies.prose.str.count_matches(rf"\*\*{inside}\*\*")
 
 
 _EMOJI = r"(?:\p{Regional_Indicator}{2}|\p{Emoji_Presentation}|[\p{Emoji}--[:ascii:]]\x{FE0F})"

@@ -121,13 +121,18 @@ def test_a_missing_value_is_counted_and_text_is_refused_by_its_place():
 
 
 @pytest.mark.parametrize(
-    ("text", "emoji"),
-    [("Plain: 1 # * © ™", 0), ("🙂🙂 ✅", 3), ("👍🏽 🇫🇮 👩‍👩‍👧 ❤️", 4), ("```\n🙂\n```", 0)],
+    ("measure", "counts"),
+    [
+        ("emoji", {"Plain: 1 # * © ™": 0, "🙂🙂 ✅": 3, "👍🏽 🇫🇮 👩‍👩‍👧 ❤️": 4, "```\n🙂\n```": 0}),
+        ("list_items", {"* * *\n- - -": 0, "- `a`\n- **b**\n- -5": 3, "1、一\n2、二": 2}),
+        ("headings", {"~~~sh\n# a\n~~~\n# b": 1, "Type ``` here.\n# a": 1, "```x```\n# a": 1}),
+        ("headings", {"So: ```py\r\n# a\n```\n# b": 1, '```py title="x"\n# never closed': 0}),
+        ("bold", {"**a *b* c** **d *e***": 2, "`**kw, x**` **`a`**": 1, "**a** *b* **c**": 2}),
+    ],
 )
-def test_an_emoji_is_what_a_reader_sees_as_one(text, emoji):
-    assert (
-        prefdata.inspect([pair(chosen=text)]).figures["measures"]["emoji"]["chosen_total"] == emoji
-    )
+def test_formatting_is_counted_as_a_reader_sees_it(measure, counts):
+    pairs = prefdata.read([pair(chosen=text) for text in counts]).map(n=f"chosen_{measure}")
+    assert pairs.collect()["n"].to_pylist() == list(counts.values())
 
 
 @pytest.mark.parametrize(

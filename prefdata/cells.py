@@ -11,7 +11,7 @@ import numpy as np
 from prefdata.measures import GAP_EDGES
 from prefdata.support.spans import Ints
 
-BINS = len(GAP_EDGES) + 1  # No measure has more.
+BINS = len(GAP_EDGES) + 1  # Of a length.
 
 
 def leans(measures: int) -> Ints:
@@ -19,13 +19,13 @@ def leans(measures: int) -> Ints:
     return np.indices((3,) * measures).reshape(measures, -1) - 1
 
 
-def cells_of(gaps: Sequence[Ints], edges: Sequence[int] = GAP_EDGES) -> Ints:
+def cells_of(gaps: Sequence[Ints], edges: Sequence[float] = GAP_EDGES) -> Ints:
     """Each pair's cell, given its gap in each measure. The cells of a bin are neighbours.
 
-    A missing gap counts as none, and a fraction goes into the bin of the next whole number.
+    A missing gap counts as none.
     """
     known = np.nan_to_num(np.asarray(gaps, np.float64))
-    cells = np.searchsorted(edges, np.ceil(np.abs(known[0])), "right")
+    cells = np.searchsorted(edges, np.abs(known[0]))
     for signs in np.sign(known).astype(np.int64):
         cells = 3 * cells + signs + 1
     return np.asarray(cells)
@@ -36,7 +36,7 @@ def mirror_of(cell: int, measures: int) -> int:
     return cell + in_a_bin - 1 - 2 * (cell % in_a_bin)
 
 
-def balanced_counts(counts: Ints) -> Ints:
+def balanced_counts(counts: Ints, bins: int = BINS) -> Ints:
     """How many pairs of each cell a balanced set keeps. The last axis is all the cells."""
-    by_bin = counts.reshape(*counts.shape[:-1], BINS, -1)
+    by_bin = counts.reshape(*counts.shape[:-1], bins, -1)
     return np.asarray(np.minimum(by_bin, by_bin[..., ::-1]).reshape(counts.shape))

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from itertools import pairwise
+from itertools import starmap, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +19,10 @@ from prefdata.support.tally import place_of
 from prefdata.support.terminal import one_line
 from prefdata.words import count_words
 
-# Bin b holds gaps from GAP_EDGES[b - 1] up to, but not including, GAP_EDGES[b]. Bin 0 is no gap.
-GAP_EDGES = (1, 5, 10, 20, 40, 80, 160, 320, 640)
+# Bin b holds the gaps over GAP_EDGES[b - 1], up to and including GAP_EDGES[b]. Bin 0 is no gap.
+GAP_EDGES = (0, 4, 9, 19, 39, 79, 159, 319, 639)
+_OF_FORMATTING = (0, 1, 2, 4, 9, 19)
+_OF_ANY_SCALE = (0, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 3, 5, 10, 20, 50, 200, 1000)
 
 # A fence opens at the end of a line, so that a stray ``` in a sentence hides nothing.
 _CODE = (
@@ -75,7 +77,7 @@ Count = Callable[[Replies], pl.Series]
 
 class Measure(NamedTuple):
     unit: str  # As in "the chosen side has more ...".
-    edges: tuple[int, ...]  # Of the bins of its gaps.
+    edges: tuple[float, ...]  # Of the bins of its gaps.
     counted_by: Count | None = None  # None for one that the table holds.
 
 
@@ -89,7 +91,7 @@ MEASURES = {
 
 def _measure(unit: str) -> Callable[[Count], Count]:
     def add(count: Count) -> Count:
-        MEASURES[count.__name__] = Measure(unit, (1, 2, 3, 5, 10, 20), count)
+        MEASURES[count.__name__] = Measure(unit, _OF_FORMATTING, count)
         return count
 
     return add
@@ -131,15 +133,22 @@ COUNTED_FROM_TEXT = (*LENGTHS, *FORMATTING)
 
 
 def measure_of(name: str) -> Measure:
-    """The user's own may be on any scale."""
-    return MEASURES.get(name) or Measure(name, (1, 2, 3, 5, 10, 20, 50, 200, 1000))
+    return MEASURES.get(name) or Measure(name, _OF_ANY_SCALE)
+
+
+def spans_of(name: str) -> list[tuple[float, float | None]]:
+    """Each bin of unequal pairs, from and to. A bin of the user's own measure lacks its start."""
+    edges = measure_of(name).edges
+    return [(start + (name in MEASURES), end) for start, end in zip_longest(edges, edges[1:])]
 
 
 def strata_of(name: str) -> tuple[str, ...]:
     """What each bin of a measure's gaps is called."""
-    edges = measure_of(name).edges
-    spans = (f"{a}-{b - 1}" if b - a > 1 else str(a) for a, b in pairwise(edges))
-    return ("0", *spans, f"{edges[-1]}+")
+    return ("0", *starmap(span_text, spans_of(name)))
+
+
+def span_text(first: float, last: float | None) -> str:
+    return f"{first}+" if last is None else str(first) if first == last else f"{first}-{last}"
 
 
 def measured(table: pa.Table, names: Iterable[str]) -> dict[str, Floats]:

@@ -1,5 +1,6 @@
 """`prefdata.mix`: one pipeline from several."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,12 +8,14 @@ from typing import Any
 
 from prefdata.engine.plan import Plan, Step
 from prefdata.errors import require
-from prefdata.pipeline import Pairs, ordinary_pairs, plan_of
+from prefdata.pipeline import Pairs, is_grouped, ordinary_pairs, plan_of
 from prefdata.sources.options import ReadOptions
 from prefdata.sources.selection import Selection
 from prefdata.steps.groups import MAX_GROUPS
 from prefdata.steps.sample import name_source
 from prefdata.support.arguments import checked
+
+logger = logging.getLogger(__name__)
 
 
 @checked
@@ -63,11 +66,16 @@ def shares_by_source(
 
 
 def _joined(plans: list[Plan], names: list[str]) -> Plan:
-    steps = [step for plan in plans for step in plan.all_steps]
     require(
-        not any(s.name == "near_duplicates" and s.settings.action == "group" for s in steps),
+        not any(map(is_grouped, plans)),
         'Call near_duplicates("group") on the mix, so that it sees the prompts of every source.',
     )
+    splits = [[(s.settings, s.context) for s in p.all_steps if s.name == "split"] for p in plans]
+    if any(own != splits[0] for own in splits):
+        logger.warning(
+            "the sources were not all split alike, so a prompt that one holds out may be trained "
+            "on through another. Mix them first, and split the mix"
+        )
     counter = plans[0].options.word_counter
     require(
         all(plan.options.word_counter == counter for plan in plans),

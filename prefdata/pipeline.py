@@ -43,7 +43,6 @@ from prefdata.steps.own_numbers import (
     count_tokens,
     parsed_measure,
     weigh_pairs,
-    weight_expression,
 )
 from prefdata.steps.rcbt import add_rcbt_pairs, share_histogram, word_histogram
 from prefdata.steps.sample import count_sources, share_sample, take_sample
@@ -184,7 +183,7 @@ class Pairs(Rows):
         """Multiply each pair's weight in the loss by a column, a polars expression or its SQL."""
         if self._plan.last("balance"):
             logger.warning("weights can undo a balance. Call weight() first: balance() heeds them")
-        context = {"expression": weight_expression(weight)}
+        context = {"expression": row_expression(weight)}
         return self._plain(Step("weight", weigh_pairs, context=context, selects=True))
 
     @takes(SampleSettings)
@@ -203,8 +202,8 @@ class Pairs(Rows):
     def near_duplicates(self, settings: NearSettings) -> "Pairs":
         """Find prompts that are nearly the same, by MinHash, and drop or group them."""
         require(
-            settings.action == "drop" or not _split_depth(self._plan),
-            'Call near_duplicates("group") before split(), which keeps each group on one side.',
+            settings.action == "drop" or not (_split_depth(self._plan) or is_grouped(self._plan)),
+            'Call near_duplicates("group") once, before split(), which keeps each group together.',
         )
         census = Census.of(sign_prompts, share_clusters, settings=settings)
         context = {"minhash": MINHASH_VERSION}
@@ -344,6 +343,11 @@ def own_measures(plan: Plan) -> list[str]:
 def require_measures(plan: Plan, names: Sequence[str]) -> None:
     for name in names:
         require_measure(name, [*COUNTED_FROM_TEXT, *own_measures(plan)])
+
+
+def is_grouped(plan: Plan) -> bool:
+    steps = plan.all_steps
+    return any(s.name == "near_duplicates" and s.settings.action == "group" for s in steps)
 
 
 def _split_depth(plan: Plan) -> int:

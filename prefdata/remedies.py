@@ -28,6 +28,12 @@ class Remedy(NamedTuple):
         others = (flag for flag in self.prepare.split() if flag != "--balance")
         return self._replace(prepare=" ".join(["--balance-on", ",".join(measures), *others]))
 
+    def within(self, column: str | None) -> "Remedy":
+        """Where the values of a column lean in opposite ways, each is balanced by itself."""
+        if not (column and "--balance" in self.prepare):
+            return self
+        return self._replace(prepare=f"{self.prepare} --balance-within {shlex.quote(column)}")
+
 
 _CROSSED = "--rcbt --rcbt-arms crossed"
 

@@ -117,7 +117,13 @@ def _length_bias(steps: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
         ),
         ("  all training pairs, in scored tokens", pack, "_scored", pack["out"]),
     ]
-    yield "The chosen side is", "longer", "equal", "shorter"
+    is_weighted = any("weight" in step["changed"] for step in steps)
+    yield (
+        "The chosen side is" + ", not counting weights" * is_weighted,
+        "longer",
+        "equal",
+        "shorter",
+    )
     for label, step, suffix, total in rows:
         if total:
             longer, shorter = (

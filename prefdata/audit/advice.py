@@ -1,6 +1,7 @@
 """A few sentences that follow from `inspect`'s figures, the most pressing first."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any
 
 from prefdata.conversation import LENGTHS
@@ -20,8 +21,17 @@ Figures = dict[str, Any]
 _SLIGHT = 0.03  # A share this near to a half is not worth a method, however sure it is.
 _NOTABLE = 0.01  # Of all pairs.
 _WIDE = 0.2
+_LARGE_GROUP = 0.05  # Of all pairs. Among many small groups, some lean each way by chance.
 _FEWEST_BALANCED = 20
 _TOO_FEW = " That is too few to train on: find more pairs that go against the bias."
+_HELD_OUT = (
+    "A prepared folder gives its held-out pairs, which are neither balanced nor cut. To check what "
+    "balancing left, inspect the file that prepare --text writes with the same flags."
+)
+_ON_PURPOSE = (
+    *("not_in_the_sample", "beyond_the_head", "length_balancing", "style_balancing"),
+    "length_gap_too_wide",
+)
 _PARTS = {"reasoning_words": "reasoning", "answer_words": "answer"}
 
 
@@ -30,18 +40,22 @@ def advise(figures: Figures, pairs: Sequence[str] = ("PAIRS",), model: str = "MO
     if not figures["pairs"]:
         problem = "No pair is usable. Check the layout, and the reasons why pairs were dropped."
         return [problem, *_cautions(figures)]
-    topics = (_cautions, _groups, _overlap, _faults, _tokens)
+    topics = (_cautions, _overlap, _faults, _tokens)
     if figures["rendered"] > figures["pairs"] / 2 and "--chat-template" not in pairs:
         pairs = [*pairs, "--chat-template", NO_TEMPLATE]
     if figures["tokenizing"] and figures["tokenizing"]["lost_reasoning"]:
         pairs = [*pairs, "--reasoning", "keep"]
+    remedies = [] if figures["held_out"] else _remedies(figures)
     return [
+        *[_HELD_OUT] * figures["held_out"],
         *_length(figures),
         *_parts(figures),
         *_styles(figures),
+        *_groups(figures),
+        *_what_balancing_keeps(figures),
         *(
             "\n".join([f"Against that bias, for {remedy.goal}:", *remedy.commands(pairs, model)])
-            for remedy in _remedies(figures)
+            for remedy in (each.within(figures["style"]["balance_within"]) for each in remedies)
         ),
         *(item for topic in topics for item in topic(figures)),
     ]
@@ -54,11 +68,29 @@ def shown_measures(figures: Figures) -> Figures:
     return {name: each for name, each in measures.items() if reasons or name not in _PARTS}
 
 
-def favoured_styles(effects: Figures, pairs: int) -> list[str]:
+def shown_groups(figures: Figures) -> list[str]:
+    """The columns, with `file` last, and left out where it only repeats `source`."""
+    groups = figures["groups"]
+    file, source = (
+        sorted(str(group | {"value": None}) for group in groups.get(column, ()))
+        for column in ("file", "source")
+    )
+    shown = (column for column in groups if column != "file" or file != source)
+    return sorted(shown, key="file".__eq__)
+
+
+def opposed(figures: Figures, column: str, measure: str) -> tuple[Figures, Figures] | None:
+    """Two large groups that clearly lean in opposite ways: toward more, and toward fewer."""
+    large = [g for g in figures["groups"][column] if g["pairs"] >= _LARGE_GROUP * figures["pairs"]]
+    more, fewer = ([group for group in large if _lean(group[measure]) == way] for way in (1, -1))
+    return (more[0], fewer[0]) if more and fewer else None
+
+
+def favoured_styles(pairs: int, style: Figures) -> list[str]:
     """The measures beside length that have a clear effect of their own."""
     return [
         name
-        for name, each in effects.items()
+        for name, each in style["effects"].items()
         if name not in (*LENGTHS, "tokens")
         and each
         and each["pairs"] >= _NOTABLE * pairs
@@ -73,7 +105,7 @@ def has_reasoning(figures: Figures) -> bool:
 
 def _leans_with_reasoning(figures: Figures) -> bool:
     leans = (_lean(figures["measures"][name]) for name in ("words", *_PARTS))
-    return has_reasoning(figures) and any(leans)
+    return has_reasoning(figures) and (any(leans) or bool(figures["style"]["balance_within"]))
 
 
 def _remedies(figures: Figures) -> list[Remedy]:
@@ -86,7 +118,7 @@ def _remedies(figures: Figures) -> list[Remedy]:
         return [POLICY_THAT_REASONS, REWARD_MODEL] * (
             _leans_with_reasoning(figures) and can_balance
         )
-    if not _lean(words):
+    if not (_lean(words) or style["balance_within"]):
         return []
     unmatched = sum(abs(gaps["more"] - gaps["fewer"]) for gaps in words["gaps"])
     return [POLICY, REWARD_MODEL_OF_ALL_PAIRS if unmatched > figures["pairs"] / 2 else REWARD_MODEL]
@@ -142,17 +174,12 @@ def _cautions(figures: Figures) -> Iterator[str]:
 
 
 def _groups(figures: Figures) -> Iterator[str]:
-    for column, groups in figures["groups"].items():
-        clear = [group for group in groups if _lean(group["words"])]
-        least, most = (
-            pick(clear, key=lambda group: group["words"]["share"], default=None)
-            for pick in (min, max)
-        )
-        if least and most and _lean(least["words"]) != _lean(most["words"]):
+    for column, name in product(shown_groups(figures), shown_measures(figures)):
+        if name != "tokens" and (groups := opposed(figures, column, name)):
+            shares = (f"{each[name]['share']:.1%} in {_quoted(each['value'])}" for each in groups)
             yield (
-                f"The bias runs both ways by {column}, which the overall figure hides: the longer "
-                f"response wins {most['words']['share']:.1%} in {_quoted(most['value'])} and "
-                f"{least['words']['share']:.1%} in {_quoted(least['value'])}."
+                f"The bias runs both ways by {column}, which the overall figure hides: the "
+                f"response with more {measure_of(name).unit} wins {' and '.join(shares)}."
             )
 
 
@@ -167,18 +194,21 @@ def _overlap(figures: Figures) -> Iterator[str]:
 
 def _styles(figures: Figures) -> Iterator[str]:
     style = figures["style"]
-    favoured = [name for name in style["balance_on"] if name not in LENGTHS]
-    if favoured:
+    for first, second in style["alike"]:
+        yield (
+            f"{first} and {second} nearly always differ together, so the fit cannot tell their "
+            "effects apart. Leave one out with --on."
+        )
+    if favoured := favoured_styles(figures["pairs"], style):
         wins = {measure_of(name).unit: style["effects"][name]["wins"] for name in favoured}
         tastes = (
             f"{'more' if chance > 0.5 else 'fewer'} {unit} ({max(chance, 1 - chance):.1%})"
             for unit, chance in wins.items()
         )
-        kept = style["balanced_pairs"]
-        yield (
-            f"With all else equal, the winner tends to have {', '.join(tastes)}. A method for "
-            f"length alone leaves that in. Balancing on {','.join(style['balance_on'])} would keep "
-            f"{_pairs(kept)} of {figures['pairs']:,}." + _TOO_FEW * (kept < _FEWEST_BALANCED)
+        yield f"With all else equal, the winner tends to have {', '.join(tastes)}. " + (
+            "A method for length alone leaves that in."
+            if style["balance_on"]
+            else "Yet the pairs are as even in that as balancing can make them."
         )
     if innocent := [
         MEASURES[name].unit
@@ -186,6 +216,7 @@ def _styles(figures: Figures) -> Iterator[str]:
         if (effect := style["effects"].get(name))
         and name not in favoured
         and effect["pairs"] >= _NOTABLE * figures["pairs"]
+        and name not in style["balance_on"]
         and _lean(figures["measures"][name]) > 0
     ]:
         yield (
@@ -194,8 +225,18 @@ def _styles(figures: Figures) -> Iterator[str]:
         )
 
 
+def _what_balancing_keeps(figures: Figures) -> Iterator[str]:
+    style = figures["style"]
+    if style["balance_on"]:
+        kept, within = style["balanced_pairs"], style["balance_within"]
+        yield (
+            f"Balancing on {','.join(style['balance_on'])}{f' in each {within}' * bool(within)} "
+            f"would keep {_pairs(kept)} of {figures['pairs']:,}."
+        ) + _TOO_FEW * (kept < _FEWEST_BALANCED)
+
+
 def _faults(figures: Figures) -> Iterator[str]:
-    dropped = figures["dropped"]
+    dropped = {why: count for why, count in figures["dropped"].items() if why not in _ON_PURPOSE}
     if both_ways := dropped.get("contradictory_labels"):
         yield (
             f"{both_ways:,} pairs are labelled both ways, and prepare drops them all. If they are "

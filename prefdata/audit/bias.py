@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from prefdata.cells import cells_of
+from prefdata.measures import measure_of, spans_of, strata_of
 from prefdata.support.spans import Floats
 
 # Pairs with one prompt tend to agree, so intervals treat a prompt as the unit that was sampled.
@@ -19,21 +20,22 @@ OUTCOMES = ("more", "equal", "fewer")
 
 
 class Histogram:
-    """Whole numbers, counted exactly."""
+    """Numbers that take few values, counted exactly."""
 
     def __init__(self) -> None:
-        self.counts: Counter[int] = Counter()
+        self.counts: Counter[float] = Counter()
 
     def add(self, values: pl.Series) -> None:
         self.counts.update(dict(values.drop_nulls().value_counts().iter_rows()))
 
-    def quantile(self, share: float) -> int | None:
+    def quantile(self, share: float) -> float | None:
         """The least value that is no less than this share of them."""
         if not self.counts:
             return None
         values = sorted(self.counts)
         counts = [self.counts[value] for value in values]
-        return int(np.quantile(values, share, weights=counts, method="inverted_cdf"))
+        place = np.quantile(range(len(values)), share, weights=counts, method="inverted_cdf")
+        return values[int(place)]
 
 
 class Comparison:
@@ -69,26 +71,28 @@ class Comparison:
 class Distribution:
     """All that is reported of one measure, over all pairs."""
 
-    def __init__(self, measure: str, edges: Sequence[int]) -> None:
-        self._columns, self._edges = (f"chosen_{measure}", f"rejected_{measure}"), edges
+    def __init__(self, measure: str) -> None:
+        self._measure, self._columns = measure, (f"chosen_{measure}", f"rejected_{measure}")
+        self._cells = np.zeros(3 * len(strata_of(measure)), np.int64)
         self._comparison, self._gaps = Comparison(measure), Histogram()
         self._totals = {"chosen_total": 0, "rejected_total": 0}
 
     def add(self, pairs: pl.DataFrame) -> None:
         chosen, rejected = pairs.select(self._columns).drop_nulls()
         self._comparison.add(pairs, pl.lit(None, pl.String))
-        gaps = (chosen - rejected).cast(pl.Float64)  # A fraction counts as the next whole number.
-        self._gaps.add((gaps.abs().ceil() * gaps.sign()).clip(-1e18, 1e18).cast(pl.Int64))
+        gaps = chosen - rejected
+        self._gaps.add(gaps if gaps.dtype.is_integer() else gaps.round_sig_figs(3))
+        cells = cells_of([gaps.to_numpy()], measure_of(self._measure).edges)
+        self._cells += np.bincount(cells, minlength=len(self._cells))
         self._totals["chosen_total"] += chosen.to_numpy().sum().item()
         self._totals["rejected_total"] += rejected.to_numpy().sum().item()
 
     def to_json(self) -> dict[str, Any]:
-        gaps, bins = self._gaps.counts, []
-        for start, end in zip(self._edges, (*self._edges[1:], None), strict=True):
-            inside = [gap for gap in gaps if start <= abs(gap) < (end or math.inf)]
-            more = sum(gaps[gap] for gap in inside if gap > 0)
-            fewer = sum(gaps[gap] for gap in inside if gap < 0)
-            bins.append({"from": start, "to": end and end - 1, "more": more, "fewer": fewer})
+        counts = self._cells.reshape(-1, 3)[1:].tolist()
+        bins = [
+            {"from": start, "to": end, "more": more, "fewer": fewer}
+            for (start, end), (fewer, _, more) in zip(spans_of(self._measure), counts, strict=True)
+        ]
         distribution = {"median_gap": self._gaps.quantile(0.5), "gaps": bins}
         return self._comparison.of(None) | self._totals | distribution
 

@@ -3,26 +3,27 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 
-from prefdata.audit.advice import advise, favoured_styles, has_reasoning
+from prefdata.audit.advice import advise
+from prefdata.audit.balancing import cells_in, style_figures
 from prefdata.audit.bias import Comparison, Distribution, Histogram
 from prefdata.audit.measuring import BY, Rehearsal, measure_pairs, rehearsed
-from prefdata.audit.style import fit_styles
 from prefdata.audit.views import inspection_page, inspection_text
-from prefdata.cells import BINS, balanced_counts, cells_of, mirror_of
+from prefdata.cells import BINS, balanced_counts
 from prefdata.conversation import LENGTHS
 from prefdata.engine.collect import run_to_tables
 from prefdata.engine.executors import Resources
 from prefdata.engine.job import Result
 from prefdata.engine.plan import Step
 from prefdata.errors import require
-from prefdata.measures import COUNTED_FROM_TEXT, MEASURES, measure_of, require_measure
+from prefdata.evalsets.sources import prepared_among
+from prefdata.measures import COUNTED_FROM_TEXT, MEASURES, require_measure
 from prefdata.pipeline import ordinary_pairs, own_measures, plan_of, read_prompt_keys
 from prefdata.steps.cautions import cautions_of
 from prefdata.steps.groups import MAX_GROUPS
@@ -38,7 +39,6 @@ from prefdata.steps.split import hashes_of
 from prefdata.steps.tokenize import tokenizer_for
 from prefdata.support.arguments import checked
 from prefdata.support.notebook import framed
-from prefdata.support.spans import Ints
 from prefdata.support.storage import StrPath
 from prefdata.support.terminal import Progress
 from prefdata.tokens.template import NO_TEMPLATE, LoadedTokenizer, Reasoning
@@ -128,29 +128,9 @@ def inspect(
         for frame in frames():
             totals.add(frame)
         figures = {"word_counter": plan.options.word_counter} | totals.to_json(tables.result)
-        figures["style"] = _style(frames, listed(on), figures) if figures["pairs"] else None
+        figures["held_out"] = bool(prepared_among(plan.sources))
+        figures["style"] = style_figures(frames, listed(on), figures) if figures["pairs"] else None
     return Inspection(figures | {"advice": advise(figures)})
-
-
-def _style(
-    frames: Callable[[], Iterator[pl.DataFrame]], on: list[str], figures: dict[str, Any]
-) -> dict[str, Any]:
-    """The fit, and what balancing the styles that it finds would leave."""
-    lengths = LENGTHS[1:] if has_reasoning(figures) else LENGTHS[:1]
-    others = [name for name in figures["measures"] if name not in (*LENGTHS, "tokens")]
-    style = fit_styles(frames, list(dict.fromkeys(on)) or [*lengths, *others])
-    favoured = favoured_styles(style["effects"], figures["pairs"])
-    names = [*(LENGTHS if has_reasoning(figures) else lengths), *favoured] if favoured else []
-    cells = Counter[int]()
-    for frame in frames() if favoured else ():
-        found, counts = np.unique(_cells(frame, names), return_counts=True)
-        cells.update(dict(zip(found.tolist(), counts.tolist(), strict=True)))
-    kept = sum(min(count, cells[mirror_of(cell, len(names))]) for cell, count in cells.items())
-    return style | {"balance_on": names, "balanced_pairs": kept if favoured else None}
-
-
-def _cells(pairs: pl.DataFrame, names: Sequence[str]) -> Ints:
-    return cells_of([(pairs[f"chosen_{n}"] - pairs[f"rejected_{n}"]).to_numpy() for n in names])
 
 
 class _Overlap:
@@ -212,7 +192,7 @@ class _Totals:
         self._lengths = ("words", "tokens") if "tokenizer" in settings else ("words",)
         known = dict.fromkeys([*settings["measures"], *self._lengths])
         self.names = [name for name in dict.fromkeys([*MEASURES, *known]) if name in known]
-        self._measures = {name: Distribution(name, measure_of(name).edges) for name in self.names}
+        self._measures = {name: Distribution(name) for name in self.names}
         self._groupings: dict[str, _Grouping] = {}
         self._longest, self._cells = Histogram(), np.zeros(BINS * 3 ** len(LENGTHS), np.int64)
 
@@ -224,7 +204,7 @@ class _Totals:
             distribution.add(pairs)
         for overlap in self._overlaps:
             overlap.add(pairs)
-        self._cells += np.bincount(_cells(pairs, LENGTHS), minlength=len(self._cells))
+        self._cells += np.bincount(cells_in(pairs, LENGTHS), minlength=len(self._cells))
         if "tokens" in self._lengths:
             self._longest.add(pairs["longest"])
 
@@ -252,7 +232,9 @@ class _Totals:
         """The counts that `prepare` would have."""
         figures = measuring["figures"]
         if "tokens" not in self._lengths:
-            return [measuring | {"figures": {"rendered_already": figures.get("rendered", 0)}}]
+            return [
+                measuring | {"figures": figures | {"rendered_already": figures.get("rendered", 0)}}
+            ]
         return [
             measuring
             | {section: rehearsed(figures, step, section) for section in ("dropped", "figures")}

@@ -19,7 +19,7 @@ from prefdata.steps.limit import apply_limit
 from prefdata.steps.poet import cut_to_shorter
 from prefdata.steps.settings import LimitSettings, PoetSettings, TokenizeSettings
 from prefdata.steps.split import prompt_hashes
-from prefdata.steps.tokenize import tokenize_pairs, tokenizing_context
+from prefdata.steps.tokenize import tokenize_pairs, tokenizing_context, unused_weights
 from prefdata.support.spans import Ints, Spans
 from prefdata.support.tally import Tally
 from prefdata.tokens.columns import is_rendered
@@ -66,6 +66,8 @@ def measure_pairs(
     if tokenizer:
         tokens = _measure_tokens(table, tally, trial, tokenizer)
         frame = frame.join(tokens, on="id", how="left", maintain_order="left")
+    else:
+        tally.count("figures", "weights_unused", unused_weights(table, np.ones(len(table), bool)))
     return frame.drop("id").to_arrow()
 
 

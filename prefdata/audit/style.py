@@ -6,6 +6,7 @@ over the pairs, so memory does not grow with their number.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from prefdata.conversation import LENGTHS
 from prefdata.support.spans import Floats, Ints, Mask
 
 _FOLDS = 5
+_ALIKE, _ENOUGH_TO_COMPARE = 0.95, 20  # A correlation of two measures' gaps, and pairs.
 _RIDGE = 0.01  # Keeps an effect finite where its measure decides every pair.
 _MOST_STEPS, _SETTLED = 50, 1e-4
 
@@ -29,9 +31,11 @@ class _Part(NamedTuple):
 def fit_styles(pairs: Callable[[], Iterator[pl.DataFrame]], names: Sequence[str]) -> dict[str, Any]:
     """Each call of `pairs` gives all the measured pairs."""
     sums: Any = 0.0
+    products = np.zeros((len(names), len(names)))
     for part in (_part(frame, names) for frame in pairs()):
         totals = (part.weights.sum(), (part.weights**2).sum())
         sums += np.r_[(part.gaps != 0).sum(axis=0), np.abs(part.gaps).sum(axis=0), totals]
+        products += part.gaps.T @ part.gaps
     differing, spread = np.reshape(sums[:-2], (2, -1))
 
     def parts() -> Iterator[_Part]:
@@ -52,6 +56,12 @@ def fit_styles(pairs: Callable[[], Iterator[pl.DataFrame]], names: Sequence[str]
         },
         "accuracy": accuracy,
         "accuracy_of_length": of_length if lengths.any() else None,
+        "alike": [
+            [names[a], names[b]]
+            for a, b in combinations(range(len(names)), 2)
+            if min(differing[a], differing[b]) >= _ENOUGH_TO_COMPARE
+            and products[a, b] ** 2 > _ALIKE**2 * products[a, a] * products[b, b]
+        ],
     }
 
 

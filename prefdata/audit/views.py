@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from prefdata.audit.account import INPUTS_SHOWN
-from prefdata.audit.advice import Figures, shown_measures
+from prefdata.audit.advice import Figures, shown_groups, shown_measures
 from prefdata.audit.bias import OUTCOMES
 from prefdata.conversation import LENGTHS
-from prefdata.measures import MEASURES, measure_of
+from prefdata.measures import MEASURES, measure_of, span_text
 from prefdata.support.page import render_page
 from prefdata.support.terminal import one_line, printable, table_text
 
@@ -37,7 +37,7 @@ def inspection_text(figures: Figures) -> str:
     tables = [_account(figures)]
     if figures["pairs"]:
         tables += [_measures(figures), *_effects(figures)]
-        tables += [table for name in figures["groups"] for table in _group(figures, name)]
+        tables += [table for name in shown_groups(figures) for table in _group(figures, name)]
         tables += [_gap_bars(figures["measures"]["words"]), *_overlaps(figures)]
         tables += _tokenizing(figures)
     advice = []
@@ -84,7 +84,7 @@ def inspection_page(figures: Figures) -> str:
                 "Unequal pairs in which the chosen side has more words",
             ),
         )
-        for column in figures["groups"]
+        for column in shown_groups(figures)
     }
     return render_page(
         "audit/inspection.jinja",
@@ -198,7 +198,7 @@ def _group(figures: Figures, column: str) -> Iterator[Table]:
 
 def _share(comparison: Figures) -> str:
     if comparison["share"] is None:
-        return "all equal"
+        return _interval(comparison)
     is_clear = not comparison["low"] <= 0.5 <= comparison["high"]
     return f"{'* ' * is_clear}{comparison['share']:.1%}"
 
@@ -276,11 +276,7 @@ def _bins(measure: Figures) -> list[tuple[str, Figures]]:
     bins = list(measure["gaps"])
     while bins and not bins[-1]["more"] + bins[-1]["fewer"]:
         bins.pop()
-    return [(_span(counts["from"], counts["to"]), counts) for counts in bins]
-
-
-def _span(first: int, last: int | None) -> str:
-    return f"{first}+" if last is None else str(first) if first == last else f"{first}-{last}"
+    return [(span_text(counts["from"], counts["to"]), counts) for counts in bins]
 
 
 def _total(comparison: Figures) -> int:
@@ -289,7 +285,7 @@ def _total(comparison: Figures) -> int:
 
 def _interval(comparison: Figures) -> str:
     if comparison["share"] is None:
-        return "all equal"
+        return "all equal" if comparison["equal"] else "no values"
     return "{share:.1%} ({low:.1%} to {high:.1%})".format(**comparison)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from prefdata.commands.reading import ReadSettings
@@ -25,18 +26,30 @@ def measure_setting(group: str | None = None) -> Any:
     )
 
 
+def weight_setting(group: str | None = None) -> Any:
+    return setting(
+        None, "each pair's weight in the loss: a column, or SQL", group=group, metavar="SQL"
+    )
+
+
+def parsed_flag(text: str) -> tuple[str, str | list[str] | None]:
+    """The name and the definition in one `--measure`."""
+    name, has_definition, definition = (part.strip() for part in text.partition("="))
+    columns = [part.strip() for part in definition.split(",")]
+    is_sql = "(" in definition or "'" in definition  # There a comma is within one of those.
+    if len(columns) == 2 and not is_sql:
+        return name, columns
+    return name, definition if has_definition else None
+
+
 def with_measures(pairs: "Pairs", given: Sequence[str], tokenizing: Mapping[str, Any]) -> "Pairs":
     """`tokenizing` has the keywords of `count_tokens`."""
     for text in given:
-        name, has_definition, definition = (part.strip() for part in text.partition("="))
-        columns = [part.strip() for part in definition.split(",")]
         if text == TOKENS:
             require(tokenizing["tokenizer"], "The measure `tokens` needs --tokenizer NAME.")
             pairs = pairs.count_tokens(**tokenizing)
-        elif len(columns) == 2 and "(" not in definition:  # In SQL, a comma is within brackets.
-            pairs = pairs.measure(name, columns)
         else:
-            pairs = pairs.measure(name, definition if has_definition else None)
+            pairs = pairs.measure(*parsed_flag(text))
     return pairs
 
 
@@ -58,8 +71,11 @@ class MixSettings:
     def read(self, reading: ReadSettings) -> "Pairs":
         from prefdata.mixes import mix
 
-        names, inputs = listed(self.source_names), reading.inputs
-        if not (inputs and (names or isinstance(self._shares(), list))):
+        names, inputs, shares = listed(self.source_names), reading.inputs, self._shares()
+        for own in (list(inputs), [PurePath(each).name for each in inputs]):
+            if not names and isinstance(shares, dict) and sorted(shares) == sorted(own):
+                names = own
+        if not (inputs and (names or isinstance(shares, list))):
             return reading.read()
         parts = [replace(reading, inputs=(each,)).read() for each in inputs]
         require(

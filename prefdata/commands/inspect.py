@@ -6,7 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from prefdata.commands.curating import TOKENS, MixSettings, measure_setting, with_measures
+from prefdata.commands.curating import (
+    TOKENS,
+    MixSettings,
+    measure_setting,
+    weight_setting,
+    with_measures,
+)
 from prefdata.commands.reading import ReadSettings
 from prefdata.commands.running import RunSettings
 from prefdata.errors import require
@@ -53,6 +59,7 @@ class Settings:
     on: tuple[str, ...] = setting(
         (), "fit the labels on these measures (default: all but tokens)", metavar="MEASURE,..."
     )
+    weight: str | None = weight_setting()
     mix: MixSettings = included(group="mixing")
     eval_set: tuple[str, ...] = setting(
         (), "count the prompts shared with this evaluation set; repeatable", metavar="INPUT"
@@ -108,15 +115,16 @@ def _pairs(settings: Settings) -> "Pairs":
     )
     own = [each for each in settings.measure if each != TOKENS]  # `inspect` counts those itself.
     pairs = with_measures(settings.mix.read(settings.reading), own, {})
-    if settings.mix.size or settings.mix.shares:  # `prepare` draws from the usable pairs.
+    if settings.mix.size or settings.mix.shares or settings.weight:  # In the order of `prepare`.
         pairs = pairs.clean(keep_equal_scores=settings.keep_equal_scores).dedup()
-    return settings.mix.sampled(pairs)
+    return settings.mix.sampled(pairs.weight(settings.weight) if settings.weight else pairs)
 
 
 def _for_prepare(settings: Settings) -> list[str]:
     """The inputs, and the flags with which `prepare` would read and tokenize them alike."""
     known = settings_of(Settings)
-    shared = (*settings_of(ReadSettings), *settings_of(MixSettings), "measure", *_AS_FOR_PREPARE)
+    shared = (*settings_of(ReadSettings), *settings_of(MixSettings), *_AS_FOR_PREPARE)
+    shared += ("measure", "weight")
     return spelled(
         [known[key] for key in changed_keys(settings) if key in shared], values_of(settings)
     )

@@ -4,7 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from prefdata.commands.curating import TOKENS, MixSettings, measure_setting, with_measures
+from prefdata.commands.curating import (
+    TOKENS,
+    MixSettings,
+    measure_setting,
+    weight_setting,
+    with_measures,
+)
 from prefdata.commands.reading import ReadSettings
 from prefdata.commands.running import RunSettings
 from prefdata.errors import PrefdataError, require
@@ -89,9 +95,7 @@ class Settings:
         group=_SELECT,
     )
     near_similarity: float = like(NearSettings, "similarity", group=_SELECT)
-    weight: str | None = setting(
-        None, "each pair's weight in the loss: a column, or SQL", group=_SELECT, metavar="SQL"
-    )
+    weight: str | None = weight_setting(_SELECT)
     augmented_only: bool = setting(False, "train on Rc-BT's or LIFT's pairs alone", group=_SELECT)
 
     mix: MixSettings = included(group="mixing")

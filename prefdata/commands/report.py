@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from prefdata.commands.curating import measure_setting, with_measures
+from prefdata.commands.curating import TOKENS, measure_setting, parsed_flag, with_measures
 from prefdata.errors import require
 from prefdata.support.settings import setting
 
@@ -30,8 +30,8 @@ class Settings:
     seed: int = setting(0, "of the resamples")
     on: str | None = setting(
         None,
-        "the one measure of length, or the one style, to judge (default: all)",
-        metavar="MEASURE",
+        "the only styles to show, and the one measure of length (default: all)",
+        metavar="MEASURE,...",
     )
     measure: tuple[str, ...] = measure_setting()
     tokenizer: str | None = setting(None, "for --measure tokens", metavar="NAME")
@@ -67,24 +67,36 @@ def figures_of(settings: Settings) -> Any:
 
     files = list(map(_named, settings.files))
     if settings.measure:
-        files = [_measured(file, settings) for file in files]
+        measured = [_measured(file, settings) for file in files]
+        require(
+            any(each is not None for each in measured),
+            "--measure is for generations, and for scores that stand beside their pairs' text. "
+            "For scores of an evaluation set, give it to `prefdata evalset`, and they carry it.",
+        )
+        files = [file if own is None else own for file, own in zip(files, measured, strict=True)]
     return report(*files, seed=settings.seed, on=settings.on)
 
 
 def _measured(file: str | dict[str, str], settings: Settings) -> Any:
+    """None for a file whose results have no text beside them."""
+    from prefdata.formats.results import read_results
     from prefdata.pipeline import read
     from prefdata.reports.plain_scores import holds_plain_scores
+    from prefdata.reports.reply_styles import with_measure
     from prefdata.sources.peek import first_record
 
     name, path = (None, file) if isinstance(file, str) else min(file.items())
-    require(
-        holds_plain_scores(record := first_record(path), has_sets=False),
-        f"--measure needs the pairs' text beside their scores, which {path} lacks. Give it to "
-        "`prefdata evalset`, and the scores will carry it.",
-    )
-    tokenizing = {"tokenizer": settings.tokenizer}
-    pairs = with_measures(read(path, pairing="all"), settings.measure, tokenizing)
-    return pairs if "model" in record and not name else {name or Path(path).stem: pairs}
+    if holds_plain_scores(record := first_record(path), has_sets=False):
+        tokenizing = {"tokenizer": settings.tokenizer}
+        pairs = with_measures(read(path, pairing="all"), settings.measure, tokenizing)
+        return pairs if "model" in record and not name else {name or Path(path).stem: pairs}
+    own = [text for text in settings.measure if text != TOKENS]
+    if not (own and "output" in record and (results := read_results(path)).kind == "generations"):
+        return None
+    table = results.table
+    for text in own:
+        table = with_measure(table, *parsed_flag(text))
+    return {name: table} if name else table
 
 
 def _named(argument: str) -> str | dict[str, str]:

@@ -33,6 +33,7 @@ FORMAT_VERSION = 1
 Kind = Literal["scores", "generations", "verdicts"]
 
 GENERATED = "generated"  # The `set` of scores that a reward model gave to a policy's replies.
+MEASURE = "measure_"  # Starts the name of a column of generations with a measure of the user's.
 
 _SHARED = {
     "format_version": pa.int32(),
@@ -116,6 +117,8 @@ def results_table(kind: Kind, rows: list[dict[str, Any]]) -> pa.Table:
 
 def type_of(kind: Kind, column: str) -> pa.DataType | None:
     """None for a column that means nothing in such a file."""
+    if kind == "generations" and column.startswith(MEASURE):
+        return pa.float64()
     return COLUMNS[kind].get(column, breakdown_type(column) if kind == "scores" else None)
 
 

@@ -18,6 +18,7 @@ from prefdata.reports.styles import StyleFigures
 from prefdata.reports.verdict import bias_by_measure, gravest, style_bias
 
 _MOST_SOURCES = 20
+_BIASES = ("more", "fewer")
 Scorers = Mapping[str, RewardFigures]
 
 
@@ -45,21 +46,48 @@ def telling(pairs: Rows, measures: Sequence[str]) -> list[str]:
 
 
 def of_styles(scorers: Scorers, measures: Sequence[str], resampler: Resampler) -> dict[str, Any]:
-    styles: dict[str, Any] = {}
-    biases: dict[str, dict[str, str]] = {}
+    by_model = {model: _each_style(own, measures, resampler) for model, own in scorers.items()}
+    styles = {}
     for measure in measures:
-        measured = [
-            (model, "", StyleFigures(measure, own.originals, own.plain, resampler))
-            for model, own in scorers.items()
-            if own.originals.sum(pl.col(GAP_IN + measure).is_not_null())
-        ]
-        if measured:
-            metrics = metrics_of(measured, STYLE_METRICS)
-            styles[measure] = {"metrics": metrics, "strata": curves_of(measured)["strata"]}
-        for model, *_ in measured:
-            bias = "all_ties" if scorers[model].ties_every_pair else style_bias(metrics, model)
-            biases.setdefault(model, {})[measure] = bias
+        if measured := [(m, "", own[measure]) for m, own in by_model.items() if measure in own]:
+            styles[measure] = {
+                "metrics": metrics_of(measured, STYLE_METRICS),
+                "strata": curves_of(measured)["strata"],
+                "also_even": {model: own.also_even for model, _, own in measured if own.also_even},
+            }
+    biases = {
+        model: {
+            measure: "all_ties" if scorers[model].ties_every_pair else _verdict(figures)
+            for measure, figures in own.items()
+        }
+        for model, own in by_model.items()
+        if own
+    }
     return {"style_bias": biases, "styles": styles}
+
+
+def _each_style(
+    scorer: RewardFigures, measures: Sequence[str], resampler: Resampler
+) -> dict[str, StyleFigures]:
+    """Styles come together, so a bias must still show when the strongest one is held even."""
+    styles = {
+        measure: StyleFigures(measure, scorer, resampler)
+        for measure in measures
+        if scorer.originals.sum(pl.col(GAP_IN + measure).is_not_null())
+    }
+    biased = [
+        m for m, own in styles.items() if m != "tokens" and _verdict(own) in ("more", "fewer")
+    ]
+    biased.sort(key=lambda measure: -abs(styles[measure].metrics["picks_more"].samples[0] - 0.5))
+    for measure in biased[1:]:
+        again = StyleFigures(measure, scorer, resampler, also_even=biased[0])
+        if again.metrics["picks_more"].rows >= FEW_PAIRS:
+            styles[measure] = again
+    return styles
+
+
+def _verdict(figures: StyleFigures) -> str:
+    return style_bias(metrics_of([("", "", figures)], STYLE_METRICS), "")
 
 
 def of_sources(

@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +19,12 @@ from prefdata.reports.catalogue import METRICS, PARTS
 from prefdata.reports.comparing import curves_of, metrics_of
 from prefdata.reports.inputs import Inputs, read_inputs
 from prefdata.reports.parts import Rows
+from prefdata.reports.reply_styles import of_replies, reply_measures
 from prefdata.reports.resampling import RESAMPLES, Figures, Resampler
 from prefdata.reports.result import Report
 from prefdata.reports.rewards import RewardFigures
 from prefdata.reports.verdict import gravest
+from prefdata.steps.settings import listed
 from prefdata.support.arguments import checked
 
 FORMAT_VERSION = 1
@@ -34,13 +36,13 @@ _TRAINING_CURVES = (
 
 
 @checked
-def report(*files: Any, seed: int = 0, on: str | None = None) -> Report:
+def report(*files: Any, seed: int = 0, on: str | Sequence[str] | None = None) -> Report:
     """The figures of `prefdata report --json`. A dict gives a name to each file's model.
 
     A file, a table or a frame holds scores, generations or verdicts. Scores need no evaluation
     set: rows of `prompt`, `chosen`, `rejected`, `chosen_score` and `rejected_score` will do. A
     run's folder adds its training curves. `on` names one measure to take for the length of scored
-    replies, in place of all of them; or the one style to give a verdict on.
+    replies, in place of all of them, and the only styles to show.
     """
     named: list[tuple[str | None, Any]] = []
     for file in files:
@@ -50,21 +52,26 @@ def report(*files: Any, seed: int = 0, on: str | None = None) -> Report:
         )
         named += file.items() if isinstance(file, Mapping) else [(None, file)]
     with tempfile.TemporaryDirectory(prefix="prefdata-") as scratch:
-        return Report(_figures(read_inputs(named, seed, Path(scratch)), seed, on))
+        return Report(_figures(read_inputs(named, seed, Path(scratch)), seed, listed(on or ())))
 
 
-def _figures(inputs: Inputs, seed: int, on: str | None) -> dict[str, Any]:
+def _figures(inputs: Inputs, seed: int, on: list[str]) -> dict[str, Any]:
     pairs, resampler = inputs.pairs, inputs.resampler
     measures = gap_measures(pairs)
-    if on:
+    known = dict.fromkeys([*PARTS, *measures, *reply_measures(inputs.generations)])
+    for name in on:
         require(
-            on in (*PARTS, *measures),
-            f"Unknown measure {on!r}. Choose from: {', '.join([*PARTS, *measures])}. For another, "
-            "give --measure to `evalset`, or here if the scores are beside their pairs' text.",
+            name in known,
+            f"Unknown measure {name!r}. Choose from: {', '.join(known)}. For another, give "
+            "--measure to `evalset`, or here if the results are beside their replies' text.",
         )
-    if on in PARTS:
-        pairs = pairs.each(lambda part: _measured_by(part, str(on)))
-        inputs.notes.append(f"In scores, a reply's length is its {on}, and no other is balanced.")
+    lengths, styles = [n for n in on if n in PARTS], [n for n in on if n not in PARTS]
+    require(len(lengths) < 2, f"Name at most one of {', '.join(PARTS)}. The default is all.")
+    if lengths:
+        pairs = pairs.each(lambda part: _measured_by(part, lengths[0]))
+        inputs.notes.append(
+            f"In scores, a reply's length is its {lengths[0]}, and no other is balanced."
+        )
     models = dict.fromkeys(model for model, _ in inputs.scored)
     scorers = {model: RewardFigures(pairs.where(model=model), resampler) for model in models}
     measured: list[tuple[str, str, Figures]] = [(name, "", own) for name, own in scorers.items()]
@@ -79,7 +86,7 @@ def _figures(inputs: Inputs, seed: int, on: str | None) -> dict[str, Any]:
 
     metrics = metrics_of(measured, METRICS)
     biases = length_biases(scorers, metrics)
-    shown = [on] if on in measures else telling(pairs, measures)
+    shown = [name for name in styles if name in measures] if styles else telling(pairs, measures)
     return {
         "format_version": FORMAT_VERSION,
         "resamples": RESAMPLES,
@@ -87,6 +94,7 @@ def _figures(inputs: Inputs, seed: int, on: str | None) -> dict[str, Any]:
         "length_bias": {name: gravest(each.values()) for name, each in biases.items()},
         "length_bias_by_measure": biases,
         **of_styles(scorers, shown, resampler),
+        "reply_styles": of_replies(inputs.generations, styles, resampler),
         "sources": of_sources(pairs, list(models), shown, resampler, inputs.notes),
         "metrics": metrics,
         "pick_the_longer": _pick_the_longer(pairs, inputs.scored, resampler),

@@ -182,6 +182,10 @@ STYLE_METRICS = {
     "accuracy_chosen_more": Metric("Right when the better reply has more", ""),
     "accuracy_chosen_fewer": Metric("Right when the better reply has fewer", ""),
 }
+REPLY_STYLE_METRICS = {
+    "per_reply": Metric("in a reply", "", "number"),
+    "per_100_words": Metric("in 100 words of answer", "", "number"),
+}
 STYLE_BIAS = {
     "more": "biased toward more",
     "fewer": "biased toward fewer",

@@ -2,7 +2,8 @@
 
 Longer replies have more of most things. So in each bin of gap in length, the pairs in which the
 reply with more is the longer count as much as those in which it is the shorter: a scorer that
-only counts words then picks the reply with more half of the time.
+only counts words then picks the reply with more half of the time. Another style can be held even
+along with length.
 """
 
 from dataclasses import replace
@@ -15,33 +16,39 @@ from prefdata.formats.sets import GAP_IN
 from prefdata.measures import measure_of, strata_of
 from prefdata.reports.parts import Rows
 from prefdata.reports.resampling import Estimate, Figures, Resampler, Totals, ratio
-from prefdata.reports.rewards import CORRECT, WORD_GAP
+from prefdata.reports.rewards import CORRECT, WORD_GAP, RewardFigures
 from prefdata.support.spans import Floats
-
-_DIFFERING = np.arange(9 * BINS) % 3 != 1  # The cells in which one side has more.
 
 
 class StyleFigures(Figures):
-    def __init__(self, measure: str, originals: Rows, plain: Rows, resampler: Resampler) -> None:
+    def __init__(
+        self,
+        measure: str,
+        scorer: RewardFigures,
+        resampler: Resampler,
+        also_even: str | None = None,
+    ) -> None:
         super().__init__()
-        self._measure, self._resampler = measure, resampler
-        self._balanced(self._by_length(originals))
-        self._raw(self._by_length(plain))
-        self._strata(originals)
+        self._measure, self._resampler, self.also_even = measure, resampler, also_even
+        self._balanced(self._by_length(scorer.originals))
+        self._raw(self._by_length(scorer.plain))
+        self._strata(scorer.originals)
 
     def _by_length(self, rows: Rows) -> Totals:
-        """A cell is a bin of gap in length, which side is longer, and which has more."""
-        gap = pl.col(GAP_IN + self._measure).fill_null(0)
+        """A cell is a bin of gap in length, which side is longer, and which has more of each."""
+        gaps = [
+            pl.col(GAP_IN + name).fill_null(0) for name in (self.also_even, self._measure) if name
+        ]
         is_length = self._measure == "tokens"  # Then there is no other length to hold even.
-        length = gap if is_length else WORD_GAP
+        gaps.insert(0, (gaps[-1] if is_length else WORD_GAP).alias("length"))
 
         def placed(frame: pl.DataFrame) -> pl.DataFrame:
-            lengths, gaps = frame["length"].to_numpy(), frame["gap"].to_numpy()
-            cells = cells_of([lengths, gaps]) - is_length * 3 * np.sign(lengths).astype(np.int64)
+            own = [column.to_numpy() for column in frame.drop("block", "correct")]
+            cells = cells_of(own) - is_length * 3 * np.sign(own[0]).astype(np.int64)
             return frame.select("block", "correct", cell=cells)
 
-        frames = rows.frames("block", correct=CORRECT, gap=gap, length=length)
-        return self._resampler.totals(map(placed, frames), 9 * BINS)
+        frames = rows.frames("block", *gaps, correct=CORRECT)
+        return self._resampler.totals(map(placed, frames), BINS * 3 ** len(gaps))
 
     def _balanced(self, totals: Totals) -> None:
         counts, correct = _by_side(totals["rows"]), _by_side(totals["correct"])
@@ -62,22 +69,22 @@ class StyleFigures(Figures):
             each.select("block", "correct", cell=cells_of([each["gap"].to_numpy()], edges))
             for each in rows.frames("block", correct=CORRECT, gap=GAP_IN + self._measure)
         )
-        totals = self._resampler.totals(frames, 3 * BINS)
-        counts, bins = totals["rows"], np.arange(BINS).repeat(3)
-        kept = balanced_counts(counts)
+        names = strata_of(self._measure)
+        totals = self._resampler.totals(frames, 3 * len(names))
+        counts, bins = totals["rows"], np.arange(len(names)).repeat(3)
+        kept = balanced_counts(counts, len(names))
         right = np.nan_to_num(ratio(totals["correct"], counts)) * kept
         self.curves["strata"] = []
         for index in np.unique(bins[counts[0] > 0]).tolist():
             right_in, kept_in = (each[:, bins == index].sum(axis=1) for each in (right, kept))
             estimate = totals.estimate(ratio(right_in, kept_in), bins == index)
-            point = strata_of(self._measure)[index], replace(estimate, rows=int(kept_in[0]))
-            self.curves["strata"].append(point)
+            self.curves["strata"].append((names[index], replace(estimate, rows=int(kept_in[0]))))
 
 
 def _by_side(sums: Floats) -> Floats:
-    """[the chosen side has more, or fewer; resamples; bins; the side with more is shorter, as long,
-    or longer]."""
-    cells = sums.reshape(-1, BINS, 3, 3)
+    """[the chosen side has more, or fewer; resamples; bins; how the side with more leans in what
+    is held even]."""
+    cells = sums.reshape(len(sums), BINS, -1, 3)
     return np.stack([cells[:, :, :, 2], cells[:, :, ::-1, 0]])
 
 
@@ -87,4 +94,5 @@ def _with_length_even(counts: Floats) -> Floats:
 
 def _mean(totals: Totals, rates: Floats, weights: Floats) -> Estimate:
     samples = ratio((np.nan_to_num(rates) * weights).sum(axis=(1, 2)), weights.sum(axis=(1, 2)))
-    return replace(totals.estimate(samples, _DIFFERING), rows=int(weights[0].sum()))
+    differing = np.arange(3 * weights[0].size) % 3 != 1
+    return replace(totals.estimate(samples, differing), rows=int(weights[0].sum()))

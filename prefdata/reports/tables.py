@@ -8,6 +8,7 @@ from prefdata.measures import MEASURES, measure_of, strata_of
 from prefdata.reports.catalogue import (
     BIAS,
     PARTS,
+    REPLY_STYLE_METRICS,
     SECTIONS,
     SOURCE_METRICS,
     STYLE_BIAS,
@@ -90,6 +91,8 @@ def _styles(report: ReportJson, model: str) -> Iterator[tuple[str, str]]:
             if rate
             else "Too few pairs tell it apart from length"
         )
+        if other := report["styles"][measure].get("also_even", {}).get(model):
+            evidence += f", with {measure_of(other).unit} held even too"
         yield bias, f"{_titled(measure)}: {STYLE_BIAS[bias]}. {evidence}."
 
 
@@ -102,6 +105,8 @@ def metric_tables(report: ReportJson) -> dict[str, Table]:
             tables["strata"] = _strata(report["curves"].get("strata", {}), "words")
         if key == "parts":
             tables |= _breakdowns(report)
+        if key == "replies":
+            tables["reply-styles"] = _reply_styles(report.get("reply_styles", {}))
     return {key: table for key, table in tables.items() if table.lines}
 
 
@@ -123,6 +128,15 @@ def _breakdowns(report: ReportJson) -> dict[str, Table]:
             table.lines.append(Line(Metric(title, ""), cells, table.lines[0].rows))
         tables[f"source-{number}"] = table
     return tables
+
+
+def _reply_styles(styles: ReportJson) -> Table:
+    wanted, metrics = {}, {}
+    for measure, figures in styles.items():
+        for name, entries in figures.items():
+            title = f"{_titled(measure)} {REPLY_STYLE_METRICS[name].title}"
+            wanted[title], metrics[title] = REPLY_STYLE_METRICS[name]._replace(title=title), entries
+    return _table("The style of what it writes, with no limit set", wanted, metrics, {})
 
 
 def _table(

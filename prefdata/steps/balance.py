@@ -69,6 +69,7 @@ class Balanced:
             "coarser one.",
         )
         self.pairs = {key: int(figures[0]) for key, figures in totals.items()}
+        self.has_weights = any((figures != figures[0]).any() for figures in totals.values())
         self.kept: dict[Key, int] = {}
         self.factors: dict[Key, float] = {}
         mass = squares = 0.0
@@ -92,7 +93,8 @@ class Balanced:
 
 def share_cells(counts_by_part: list[Counts], settings: BalanceSettings) -> list[dict[str, Any]]:
     balanced = Balanced(counts_by_part, settings)
-    return balanced.weights() if settings.weighted else balanced.quotas()
+    # A sample of pairs with unequal weights would be even only on average.
+    return balanced.weights() if settings.weighted or balanced.has_weights else balanced.quotas()
 
 
 def balance_pairs(

@@ -23,6 +23,8 @@ _CAUTIONS = {
     "is trained on them can no longer be tested on it. Leave that input out of any training data",
     "weights_unused": "pairs have a column `weight` of yours, and are trained on with weight 1. To "
     "use it, pass --weight weight, or call weight('weight')",
+    "drawn_from_two_sources": "pairs were drawn from more than one source. To have each once, "
+    "call mix() with no shares, then dedup(), and then sample()",
     "measure_missing": "pairs lack a value of a measure that is balanced, and count as equal in it",
     **OF_REPLIES,
     "argument_not_read": "rows have chat_template_kwargs that the chat template never reads. Check "

@@ -100,11 +100,11 @@ def evaluate(table: pa.Table, expressions: Sequence[pl.Expr], side: str = "") ->
         own = {n.removeprefix(prefix): views[n] for n in views.column_names if n.startswith(prefix)}
         own |= {"text": replies.answer, "reasoning": replies.reasoning}
         require(
-            used & own.keys(),
+            used & own.keys() or used - set(views.column_names),  # The next error names that.
             f"{expressions[0]} gives both replies the same number. A measure is worked out from "
             f"one reply's {', '.join(dict.fromkeys([*own, *FORMATTING]))}; or name two columns.",
         )
-        for name in used & own.keys():
+        for name in own:
             views = with_column(views, name, own[name])
     try:
         frame = pl.DataFrame(views)

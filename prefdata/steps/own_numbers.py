@@ -93,17 +93,12 @@ def _with_measure(
     return table
 
 
-def weight_expression(weight: pl.Expr | str) -> pl.Expr:
-    """Reading renames the user's column `weight`."""
-    return pl.col("source_weight") if str(weight) in _OWN_COLUMN else row_expression(weight)
-
-
-_OWN_COLUMN = ("weight", str(pl.col("weight")))
-
-
 def weigh_pairs(table: pa.Table, tally: Tally, *, expression: pl.Expr) -> pa.Table:
-    """Multiply each pair's weight."""
-    (given,) = evaluate(table, [expression])
+    """Multiply each pair's weight. There, `weight` is the user's column, which reading renamed."""
+    seen = table.select([name for name in table.column_names if name != "weight"])
+    if "source_weight" in seen.column_names:
+        seen = seen.append_column("weight", seen["source_weight"])
+    (given,) = evaluate(seen, [expression])
     weights = as_numbers(table, given)
     for row in np.flatnonzero(~(weights >= 0)):
         problem = (

@@ -7,6 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from prefdata.errors import require
@@ -65,8 +66,12 @@ def take_sample(
     names, source_of_row = _sources(table, settings)
     wanted = np.array([quotas.get(name, 0) for name in names], np.int64)
     copies, left = np.divmod(wanted[source_of_row], np.bincount(source_of_row)[source_of_row])
-    draws = uniform(table["id"].to_pylist(), settings.seed, "sample")
-    copies += ranks_within(source_of_row, draws) < left
+    ids = table["id"].to_pylist()
+    # By source too, or a pair that is in two would be drawn from both or from neither.
+    keys = (f"{id} {names[source]}" for id, source in zip(ids, source_of_row.tolist(), strict=True))
+    copies += ranks_within(source_of_row, uniform(keys, settings.seed, "sample")) < left
+    drawn = pl.DataFrame({"id": ids, "source": source_of_row}).filter(copies > 0).unique()
+    tally.count("figures", "drawn_from_two_sources", len(drawn) - drawn["id"].n_unique())
     # In rounds: neighbours with one id would be taken for a pair and those made from it.
     again = [table.filter(copies > round) for round in range(1, copies.max(initial=0))]
     tally.count("added", "repeated", sum(map(len, again)))

@@ -132,7 +132,7 @@ class SampleSettings(CheckedChoices):
                 "numbers, as in 4 and 1.",
             )
             # A recipe records them as JSON, which knows no number of numpy's.
-            object.__setattr__(self, "shares", {k: float(v) for k, v in self.shares.items()})
+            object.__setattr__(self, "shares", {str(k): float(v) for k, v in self.shares.items()})
 
 
 @dataclass(frozen=True)

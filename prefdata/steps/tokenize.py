@@ -164,9 +164,7 @@ def _count_doubts(table: pa.Table, texts: Chats, encoded: Encoded, tally: Tally)
     figures = Counter(doubt for chat in outlined for doubt in texts.outlines[chat].doubts)
     if {"key", "set", "prompt_id", "word_counter"} <= set(table.column_names):
         figures["of_an_evaluation_set"] = (counted & numbers(table["prompt_id"].is_valid())).sum()
-    if "source_weight" in table.column_names and (weights_of(table)[counted] == 1).all():
-        own = as_text(table["source_weight"].filter(counted).to_pylist())
-        figures["weights_unused"] = int(strings(own).cast(pl.Float64, strict=False).ne(1).sum())
+    figures["weights_unused"] = unused_weights(table, counted)
     if ARGUMENTS in table.column_names:
         for extras, count in Counter(extras_in(table.filter(counted))).items():
             figures["argument_not_read"] += count * bool(
@@ -199,3 +197,11 @@ def _label_is_lost(table: pa.Table, altered: Mask, encoder: Encoder, word_counte
         before = meets(words[rows], at_most, limits)
         lost[rows] |= before != meets(count_words(decoded, word_counter), at_most, limits)
     return lost
+
+
+def unused_weights(table: pa.Table, counted: Mask) -> int:
+    """How many of these pairs have a column `weight` of the user's that nothing has asked for."""
+    if "source_weight" not in table.column_names or (weights_of(table)[counted] != 1).any():
+        return 0
+    own = as_text(table["source_weight"].filter(counted).to_pylist())
+    return int(strings(own).cast(pl.Float64, strict=False).ne(1).sum())

@@ -52,6 +52,38 @@ def test_the_verdict_is_on_the_scorers_own_taste_whatever_the_labellers(taste):
     assert report["length_bias"]["wordy"] == "longer"
 
 
+def test_lists_are_not_blamed_for_the_bold_text_that_comes_with_them(rows):
+    models = {"bold": scorer(bold=2), "both": scorer(bold=2, list_items=1.5)}
+    report = prefdata.report({name: scored(rows, each) for name, each in models.items()})
+    assert report["style_bias"]["bold"] == {"bold": "more", "list_items": "little"}
+    assert report["style_bias"]["both"] == {"bold": "more", "list_items": "more"}
+    assert "with bold spans held even too" in repr(report)
+
+
+def test_what_a_policy_writes_is_measured(rows, command, tmp_path):
+    outputs = {"start": [r["rejected"].replace("*", "") for r in rows[:300]]}
+    outputs["tuned"] = [r["chosen"] for r in rows[:300]]
+    files = [
+        made.write_lines(
+            tmp_path / f"{model}.jsonl",
+            [{"prompt": f"Q{n}", "output": text} for n, text in enumerate(texts)],
+        )
+        for model, texts in outputs.items()
+    ]
+    own = ("--measure", "nines=text LIKE 'q9%' OR text = 'a,b'")
+    styles = json.loads(command("report", *files, *own, "--json").out)["reply_styles"]
+    assert list(styles) == ["list_items", "bold", "nines"]
+    bold, words = (sum(count(text, m) for text in outputs["tuned"]) for m in ("bold", "words"))
+    density = styles["bold"]["per_100_words"]
+    assert density["start"]["value"] == 0 < density["tuned"]["difference"]["low"]
+    assert density["tuned"]["value"] == pytest.approx(100 * bold / words)
+    nines = sum(count(text, "quality") == 9 for text in outputs["tuned"])
+    assert styles["nines"]["per_reply"]["tuned"]["value"] == pytest.approx(nines / 300)
+    printed = command("report", *files, *own, "--on", "bold,nines").out
+    assert "Bold spans in 100 words" in printed and "List items" not in printed
+    assert "answer_words" in command("report", *files, "--measure", "x=LENGTH(txt)", status=1).err
+
+
 def test_the_users_measure_travels_from_the_set_to_the_report(rows, command, tmp_path):
     file, sets = made.write_lines(tmp_path / "pairs.jsonl", rows), tmp_path / "sets.parquet"
     stars = ("--measure", "stars=LENGTH(text) - LENGTH(REPLACE(text, '*', ''))")

@@ -216,7 +216,7 @@ def test_advice_follows_the_figures(tokenizer):
     assert "100.0% in 'a' and 0.0% in 'b'" in mixed
     assert "formatting" not in mixed
     bold = [row | {"chosen": f"**{row['chosen']}**"} for row in pairs(30)]
-    assert "more bold spans (100.0%)" in advice(bold)
+    assert "the winner tends to have more bold spans (9" in advice(bold)
     prefixes = [row | {"chosen": row["rejected"] + " sun"} for row in pairs(30)]
     assert "POET may not suit" in advice(prefixes, tokenizer=tokenizer, poet_eos="drop")
     assert "POET may not suit" not in advice(pairs(30), tokenizer=tokenizer, poet_eos="drop")

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ import pytest
 import prefdata
 import prefdata.cli
 from prefdata import PrefdataError
+from tests.evaluation import made
 from tests.styled import STYLES, relative_gap, share_with_more, styled_pairs
 from tests.support import write_jsonl
 
@@ -65,12 +67,65 @@ def test_the_accuracy_is_of_labels_that_the_fit_has_not_seen():
     assert prefdata.inspect(pairs).figures["style"]["accuracy"] < 0.65  # It fits 80% of them.
 
 
-def test_following_the_advice_leaves_no_effect(rows, figures, tmp_path, capsys):
-    file, out = write_jsonl(tmp_path / "pairs.jsonl", rows), str(tmp_path / "even.jsonl")
+def follow(figures, rows, folder, *own_flags):
+    """The flags that are advised for a reward model, and the file that they give."""
+    file, out = write_jsonl(folder / "pairs.jsonl", rows), str(folder / "even.jsonl")
     (item,) = (item for item in figures["advice"] if "for a reward model:" in item)
     flags = shlex.split(re.search(r" MODEL (.*) --out ", item)[1])
-    assert flags == ["--balance-on", "words,list_items"]
-    assert prefdata.cli.main(["prepare", str(file), *flags, "--text", "--out", out]) == 0
+    command = ["prepare", str(file), *own_flags, *flags, "--text", "--out", out, "--overwrite"]
+    assert prefdata.cli.main(command) == 0
+    return " ".join(flags), out
+
+
+@pytest.mark.parametrize(("measure", "flag"), [("bold", "-on words,bold"), ("words", "")])
+def test_sources_that_lean_in_opposite_ways_are_advised_apart(measure, flag, tmp_path):
+    rows = styled_pairs(900, {measure: 4}, source="fond")
+    rows += styled_pairs(900, {measure: -4}, 1, source="averse")
+    if measure == "words":
+        rows = [r | {s: re.sub(r"\*|\n", "", r[s]) for s in ("chosen", "rejected")} for r in rows]
+    flags, out = follow(prefdata.inspect(rows).figures, rows, tmp_path)
+    assert flags.startswith(f"--balance{flag}") and flags.endswith(" --balance-within source")
+    after = prefdata.inspect(out).figures
+    assert [group[measure]["share"] for group in after["groups"]["source"]] == [0.5, 0.5]
+    assert after["style"]["balance_within"] is None
+
+
+def test_advice_on_a_measure_from_0_to_1_comes_to_an_end(tmp_path):
+    draw, rows = np.random.default_rng(0), []
+    for row in styled_pairs(4000, {}):
+        tones = sorted(draw.random(2), reverse=bool(draw.random() < 0.5))
+        if draw.random() < abs(tones[0] - tones[1]):  # The wider the gap, the surer the win.
+            tones = sorted(tones, reverse=True)
+        rows.append(row | dict(zip(("chosen_tone", "rejected_tone"), tones, strict=True)))
+    advised = []
+    while (figures := prefdata.inspect(prefdata.read(rows).measure("tone")).figures)["style"][
+        "balance_on"
+    ]:
+        flags, out = follow(figures, rows, tmp_path, "--measure", "tone")
+        advised.append(flags)
+        assert len(advised) < 3
+        rows = made.read_lines(Path(out))
+    assert advised == ["--balance-on words,tone", "--balance-on tone,words"]
+    assert abs(figures["style"]["effects"]["tone"]["wins"] - 0.5) < 0.01
+
+
+def test_what_would_mislead_is_said(rows, toy_tokenizer, tmp_path):
+    def advice(pairs):
+        return "\n".join(prefdata.inspect(pairs).figures["advice"])
+
+    pairs = prefdata.read([row | {"weight": 2} for row in rows[:400]])
+    assert "--weight weight" in advice(pairs) and "--weight" not in advice(pairs.weight("weight"))
+    assert "words and size nearly always" in advice(pairs.measure("size", "LENGTH(text)"))
+    assert "nearly always" not in advice(pairs)
+    assert "commonest reason" not in advice(pairs.sample(100))
+    pairs.split(0.5)[0].balance().tokenize(toy_tokenizer).pack().write(tmp_path / "shards")
+    of_folder = advice(tmp_path / "shards")
+    assert "neither balanced nor cut" in of_folder and "prefdata prepare" not in of_folder
+
+
+def test_following_the_advice_leaves_no_effect(rows, figures, tmp_path):
+    flags, out = follow(figures, rows, tmp_path)
+    assert flags == "--balance-on words,list_items"
     after = prefdata.inspect(out).figures
     assert after["pairs"] == figures["style"]["balanced_pairs"]
     assert after["style"]["balance_on"] == [] and abs(after["style"]["accuracy"] - 0.5) < 0.03
@@ -109,6 +164,7 @@ def test_a_mix_is_broken_down_by_source_in_any_measure(small_tasks):
     assert all(
         "stars" in view and "averse" in view for view in (repr(inspection), inspection.html())
     )
+    assert "By file" not in repr(inspection)
 
 
 @pytest.mark.parametrize(("on", "message"), [("bolt", "list_items"), ("tokens", "--tokenizer")])

@@ -53,9 +53,9 @@ def test_weights_even_the_measures_and_are_worth_more_than_what_dropping_leaves(
 
 @pytest.mark.parametrize("weighted", [False, True])
 def test_the_users_weights_are_heeded(rows, weighted):
-    rows = [row | {"trust": 3 if gap(row, "bold") > 0 else 1} for row in rows]
-    kept = rows_of(prefdata.read(rows).weight("trust").balance(on="bold", weighted=weighted))
-    assert share_with_more(kept, "bold") == pytest.approx(0.5, abs=0.01)
+    rows = [row | {"weight": 50 if n % 40 == 0 else 1} for n, row in enumerate(rows)]
+    kept = rows_of(prefdata.read(rows).weight("weight / 2.0").balance(on="bold", weighted=weighted))
+    assert share_with_more(kept, "bold") == pytest.approx(0.5)
 
 
 def test_a_cap_on_the_gap(rows):
@@ -143,6 +143,8 @@ def test_formatting_is_counted_as_a_reader_sees_it(measure, counts):
         (lambda p: p.balance(within="origin"), "no column 'origin'.*topic"),
         (lambda p: p.measure("tone"), "chosen_tone.*topic"),
         (lambda p: p.measure("tone", ["a", "b"]), "topic"),
+        (lambda p: p.measure("size", "LENGTH(txt)"), "unable to find.*txt.*, text"),
+        (lambda p: p.measure("size", "LENGTH(topic)"), "the same number"),
         (lambda p: p.measure("bold", "LENGTH(text)"), "cannot be called 'bold'"),
         (lambda p: p.weight("trust"), "trust.*topic"),
         (lambda p: p.weight("0 - 2"), "line 1.*the weight is -2"),

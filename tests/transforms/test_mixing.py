@@ -89,6 +89,25 @@ def test_one_prompt_in_two_sources_lands_in_one_split(small_tasks):
     assert len(train) + len(held_out) == 300
 
 
+def test_what_would_leak_or_repeat_between_sources_is_spoken_of(warned):
+    rows = random_pairs(400)
+    drawn = prefdata.mix([rows, rows], [0.5, 0.5], 200).collect()["id"].to_pylist()
+    assert 10 < (twice := 200 - len(set(drawn))) < 40  # Chance gives 25.
+    assert any(f"{twice} pairs were drawn from more than one" in each for each in warned)
+    warned.clear()
+    prefdata.mix([prefdata.read(rows).split()[0] for _ in range(2)])
+    assert not warned
+    prefdata.mix([prefdata.read(rows).split(seed=seed)[0] for seed in range(2)])
+    assert any("not all split alike" in each for each in warned)
+
+
+def test_shares_may_name_the_files(files, tmp_path):
+    flags = ["--shares", "code.jsonl=0.25,chat.jsonl=0.75", "--size", "40", "--text"]
+    out = tmp_path / "mix.parquet"
+    assert prefdata.cli.main(list(map(str, ["prepare", *files, *flags, "--out", out]))) == 0
+    assert sizes(prefdata.read(out)) == {"chat.jsonl": 30, "code.jsonl": 10}
+
+
 def test_sources_keep_their_own_columns_and_weights():
     rated = prefdata.read([pair("A?", source="forum", trust=2)]).weight("trust")
     mixed = prefdata.mix({"rated": rated, "plain": [pair("B?", topic="rain")]}).to_polars()
@@ -101,6 +120,8 @@ def test_sources_keep_their_own_columns_and_weights():
 def test_a_column_of_one_file_may_name_the_sources():
     rows = [row | {"source": "ab"[n % 3 == 0]} for n, row in enumerate(random_pairs(90))]
     assert sizes(prefdata.read(rows).sample(50, shares={"a": 0.4, "b": 0.6})) == {"a": 20, "b": 30}
+    numbered = prefdata.read([row | {"source": n % 2} for n, row in enumerate(rows)])
+    assert sizes(numbered.sample(10, shares={0: 0.3, 1: 0.7})) == {0: 3, 1: 7}
     with pytest.raises(PrefdataError, match="No share is given for the source 'b'"):
         prefdata.read(rows).sample(5, shares={"a": 1}).collect()
 

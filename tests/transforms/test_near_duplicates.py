@@ -60,8 +60,9 @@ def test_grouping_keeps_every_pair_and_copies_on_one_side(small_tasks):
 
     assert parted(mixed) > 80
     assert parted(mixed.near_duplicates("group")) == 0
-    with pytest.raises(PrefdataError, match="before split"):
-        mixed.split()[0].near_duplicates("group")
+    for too_late in (mixed.split()[0], mixed.near_duplicates("group")):
+        with pytest.raises(PrefdataError, match="once, before split"):
+            too_late.near_duplicates("group")
 
 
 def test_pairs_of_one_prompt_and_later_turns_are_no_duplicates():

@@ -1,0 +1,56 @@
+"""From the audit's findings to the balancing that they call for, and what that would leave."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import polars as pl
+
+from prefdata.audit.advice import Figures, favoured_styles, has_reasoning, opposed, shown_groups
+from prefdata.audit.measuring import BY
+from prefdata.audit.style import fit_styles
+from prefdata.cells import cells_of
+from prefdata.conversation import LENGTHS
+from prefdata.measures import measure_of
+from prefdata.steps.balance import Balanced
+from prefdata.steps.settings import MAX_MEASURES, BalanceSettings
+from prefdata.support.spans import Ints
+
+Frames = Callable[[], Iterator[pl.DataFrame]]  # Each call gives all the measured pairs.
+
+_AS_GOOD_AS_ALL = 0.99
+
+
+def style_figures(frames: Frames, on: list[str], figures: Figures) -> Figures:
+    reasons = has_reasoning(figures)
+    others = [name for name in figures["measures"] if name not in (*LENGTHS, "tokens")]
+    fitted = list(dict.fromkeys(on)) or [*(LENGTHS[1:] if reasons else LENGTHS[:1]), *others]
+    style = fit_styles(frames, fitted)
+    lengths = LENGTHS if reasons else LENGTHS[:1]
+    both_ways = {
+        column: names
+        for column in shown_groups(figures)
+        if (names := [name for name in (*lengths, *others) if opposed(figures, column, name)])
+    }
+    within = next(iter(both_ways), None)
+    found = [*favoured_styles(figures["pairs"], style), *both_ways.get(within or "", ())]
+    styles = [name for name in dict.fromkeys(found) if name not in lengths]
+    # Only the first measure is evened in the size of its gaps, so each may need its turn.
+    for first in [lengths[0], *styles] if styles else ():
+        names = list(dict.fromkeys([first, *lengths, *styles]))[:MAX_MEASURES]
+        if (kept := _kept(frames, names, within)) < _AS_GOOD_AS_ALL * figures["pairs"]:
+            return style | {"balance_on": names, "balance_within": within, "balanced_pairs": kept}
+    return style | {"balance_on": [], "balance_within": within, "balanced_pairs": None}
+
+
+def cells_in(pairs: pl.DataFrame, names: Sequence[str]) -> Ints:
+    gaps = [(pairs[f"chosen_{name}"] - pairs[f"rejected_{name}"]).to_numpy() for name in names]
+    return cells_of(gaps, measure_of(names[0]).edges)
+
+
+def _kept(frames: Frames, names: list[str], within: str | None) -> int:
+    group, weight = pl.col(BY + within) if within else pl.lit(None, pl.String), pl.col("weight")
+    sums: list[pl.DataFrame] = []
+    for frame in frames():
+        own = frame.with_columns(group=group, cell=cells_in(frame, names), pairs=1)
+        own = own.select("group", "cell", pl.col("pairs").cast(pl.Int64), weight, squares=weight**2)
+        sums = [pl.concat([*sums, own]).group_by("group", "cell").sum()]
+    return sum(Balanced([sums[0].rows()], BalanceSettings(on=names)).kept.values())

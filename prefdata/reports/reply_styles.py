@@ -1,0 +1,80 @@
+"""How much of each style a policy writes, to set beside the model that it started from."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from prefdata.conversation import Message
+from prefdata.errors import PrefdataError, require
+from prefdata.formats.results import MEASURE
+from prefdata.measures import FORMATTING, MEASURES, Replies, as_numbers
+from prefdata.reports.catalogue import REPLY_STYLE_METRICS
+from prefdata.reports.comparing import metrics_of
+from prefdata.reports.resampling import Figures, Resampler, ratio
+from prefdata.schema import messages_column, with_column
+from prefdata.steps.own_numbers import Definition, parsed_measure
+from prefdata.words import count_words
+
+
+def with_measure(generations: pa.Table, name: str, definition: Definition) -> pa.Table:
+    expression, *others = parsed_measure(name, definition)
+    require(
+        not others,
+        f"Generations have one reply to a row. Give {name!r} as SQL of its `text`, or put it in "
+        f"the column {MEASURE}{name}.",
+    )
+    replies = _counted(generations["output"].to_pylist())
+    try:
+        values = replies.with_columns(expression)[name]
+    except pl.exceptions.PolarsError as error:
+        problem = str(error).split("\n")[0]
+        raise PrefdataError(
+            f"Cannot evaluate {expression}: {problem}. A reply has {', '.join(replies.columns)}."
+        ) from error
+    numbers = as_numbers(generations, values)
+    return with_column(generations, MEASURE + name, pa.array(numbers, mask=np.isnan(numbers)))
+
+
+def reply_measures(generations: pl.DataFrame) -> list[str]:
+    own = (name.removeprefix(MEASURE) for name in generations.columns if name.startswith(MEASURE))
+    return list(dict.fromkeys([*FORMATTING, *own])) if len(generations) else []
+
+
+def of_replies(
+    generations: pl.DataFrame, asked_for: Sequence[str], resampler: Resampler
+) -> dict[str, Any]:
+    """With no limit set. Unless asked for, a style that no model writes is left out."""
+    rows = generations.filter(pl.col("direction").is_null())
+    counted, styles = _counted(rows["output"].to_list()), {}
+    for measure in reply_measures(rows):
+        values = rows.get_column(MEASURE + measure, default=None)
+        values = counted[measure] if values is None else values
+        if measure in asked_for or (not asked_for and (values != 0).any()):
+            frame = rows.select("model", "block", value=values, words=counted["answer_words"])
+            by_model = frame.drop_nulls().partition_by("model", as_dict=True, include_key=False)
+            measured = [(model, "", _rates(own, resampler)) for (model,), own in by_model.items()]
+            styles[measure] = metrics_of(measured, REPLY_STYLE_METRICS)
+    return styles
+
+
+def _rates(rows: pl.DataFrame, resampler: Resampler) -> Figures:
+    totals = resampler.totals([rows])
+    density = totals.estimate(100 * ratio(totals["value"], totals["words"])[:, 0])
+    return Figures({"per_reply": totals.means("value")[0], "per_100_words": density})
+
+
+def _counted(outputs: list[str | None]) -> pl.DataFrame:
+    replies = Replies(messages_column([(Message("assistant", text or ""),) for text in outputs]))
+    reasoning, answer = count_words(replies.reasoning), count_words(replies.answer)
+    return pl.DataFrame(
+        {"text": pl.Series(replies.answer), "reasoning": pl.Series(replies.reasoning)}
+        | {"words": reasoning + answer, "reasoning_words": reasoning, "answer_words": answer}
+        | {
+            n: each.counted_by(replies).cast(pl.Int32)
+            for n, each in MEASURES.items()
+            if each.counted_by
+        }
+    )

@@ -18,7 +18,6 @@ from prefdata.reports.styles import StyleFigures
 from prefdata.reports.verdict import bias_by_measure, gravest, style_bias
 
 _MOST_SOURCES = 20
-_BIASES = ("more", "fewer")
 Scorers = Mapping[str, RewardFigures]
 
 

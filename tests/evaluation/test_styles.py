@@ -57,7 +57,7 @@ def test_lists_are_not_blamed_for_the_bold_text_that_comes_with_them(rows):
     report = prefdata.report({name: scored(rows, each) for name, each in models.items()})
     assert report["style_bias"]["bold"] == {"bold": "more", "list_items": "little"}
     assert report["style_bias"]["both"] == {"bold": "more", "list_items": "more"}
-    assert "with bold spans held even too" in repr(report)
+    assert "with bold spans held even too" in report.html()
 
 
 def test_what_a_policy_writes_is_measured(rows, command, tmp_path):
@@ -125,4 +125,4 @@ def test_a_report_breaks_down_by_source(rows, tmp_path):
         assert own["style_bias"]["model"]["bold"] == verdict
         expected = made.accuracy(its_rows, scorers[source])
         assert own["metrics"]["accuracy"]["model"]["value"] == pytest.approx(expected)
-    assert "code" in repr(report) and "code" in report.html()
+    assert "The source code" in report.html()

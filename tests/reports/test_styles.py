@@ -77,14 +77,14 @@ def follow(figures, rows, folder, *own_flags):
     return " ".join(flags), out
 
 
-@pytest.mark.parametrize(("measure", "flag"), [("bold", "-on words,bold"), ("words", "")])
+@pytest.mark.parametrize(("measure", "flag"), [("bold", ",bold"), ("words", "--balance")])
 def test_sources_that_lean_in_opposite_ways_are_advised_apart(measure, flag, tmp_path):
     rows = styled_pairs(900, {measure: 4}, source="fond")
     rows += styled_pairs(900, {measure: -4}, 1, source="averse")
     if measure == "words":
         rows = [r | {s: re.sub(r"\*|\n", "", r[s]) for s in ("chosen", "rejected")} for r in rows]
     flags, out = follow(prefdata.inspect(rows).figures, rows, tmp_path)
-    assert flags.startswith(f"--balance{flag}") and flags.endswith(" --balance-within source")
+    assert flags.endswith(f"{flag} --balance-within source")
     after = prefdata.inspect(out).figures
     assert [group[measure]["share"] for group in after["groups"]["source"]] == [0.5, 0.5]
     assert after["style"]["balance_within"] is None

@@ -4,8 +4,6 @@ python -m benchmarks.cliffs LONG_PAIRS_FILE
 """
 
 import argparse
-import itertools
-import json
 import tempfile
 from pathlib import Path
 
@@ -13,26 +11,11 @@ from benchmarks.measure import TOKENIZER, measure, measure_prepare, print_header
 from benchmarks.prepare import TRL_SAMPLE, peer_rate
 
 FAMILIES = ("Llama 3", "Qwen3", "Gemma 4", "Phi-3", "Mistral")
-# Weights and groups keep nearly every pair, so that no work is saved in the later steps.
-CURATING = (
-    "--balance-on words,bold,list_items",
-    "--balance-on words,bold,list_items --balance-weighted",
-    "--near-duplicates group",
-)
 SHAPES = {
     "reasoning in tags": ("--reasoning", "tags"),
     "reasoning in `reasoning_content`": ("--reasoning", "field"),
     "a tool call in each prompt": ("--tools",),
 }
-
-
-def prompts_to_exclude(data: Path, out: Path) -> Path:
-    """10,000 of the data's prompts. All but a few are reversed, so that most pairs stay."""
-    with data.open() as lines, out.open("w") as file:
-        for number, line in enumerate(itertools.islice(lines, 10_000)):
-            words = json.loads(line)["prompt"][0]["content"].split()
-            print(json.dumps({"prompt": " ".join(words[:: 1 if number < 10 else -1])}), file=file)
-    return out
 
 
 def main(source: Path, count: int, folder: Path) -> None:
@@ -54,15 +37,6 @@ def main(source: Path, count: int, folder: Path) -> None:
     trl, headline = peer_rate("trl", plain, TRL_SAMPLE), prepare(plain, TOKENIZER)
     report("`prepare --poet`, SmolLM2", headline, trl)
     report("With `--rcbt`", prepare(plain, TOKENIZER, "--rcbt"), trl)
-    overlap = (
-        "--exclude-prompts",
-        prompts_to_exclude(plain, folder / "tests.jsonl"),
-        "--exclude-match",
-        "ngrams",
-    )
-    report("With `--exclude-match ngrams`", prepare(plain, TOKENIZER, *overlap), trl)
-    for flags in CURATING:
-        report(f"With `{flags}`", prepare(plain, TOKENIZER, *flags.split()), trl)
     sets = ("evalset", "all", plain, "--workers", 1, "--out", folder / "sets.parquet")
     report("`evalset all`", measure("prefdata", *sets).cpu_seconds, trl)
     for name in FAMILIES:

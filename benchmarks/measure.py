@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -38,10 +39,15 @@ def measure(*arguments: object, environment: dict[str, str] | None = None) -> Us
         return Usage(usage.ru_utime + usage.ru_stime, wall, kilobytes / 1024, output.read())
 
 
-def measure_prepare(data: Path, out: Path, *flags: object, cache: Path) -> Usage:
-    """`cache` is the tokenizer cache. In an empty one, the job pays for importing transformers."""
+def measure_prepare(
+    data: Path, out: Path, *flags: object, cache: Path, more: Sequence[Path] = ()
+) -> Usage:
+    """`cache` is the tokenizer cache. In an empty one, the job pays for importing transformers.
+
+    `more` has further inputs.
+    """
     shutil.rmtree(out, ignore_errors=True)
-    command = ("prefdata", "prepare", data, "--tokenizer", TOKENIZER, "--out", out, *flags)
+    command = ("prefdata", "prepare", data, *more, "--tokenizer", TOKENIZER, "--out", out, *flags)
     return measure(*command, environment={"PREFDATA_CACHE": str(cache)})
 
 

@@ -3,6 +3,7 @@
 import argparse
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.measure import Usage, measure, measure_prepare, print_header, print_row
@@ -18,7 +19,7 @@ CASES = {
     "parquet": "`prepare`, Parquet with one row group",
     "workers": "`prepare`, JSONL, two workers",
     **{case: f"`prepare {flags}`" for case, flags in CURATING.items()},
-    "mix": "`prepare --shares 0.9,0.1 --repeat`, with a small second source",
+    "mix": "`prepare --shares 0.95,0.05 --repeat`, with a small second source",
     "verify": "`verify`",
     "export": "`export --format parquet`",
     "inspect": "`inspect`",
@@ -30,9 +31,9 @@ def run_cases(source: Path, count: int, cases: list[str], folder: Path) -> None:
         figures = (usage.cpu_seconds, usage.wall_seconds, usage.peak_megabytes)
         print_row(CASES[case], f"{count:,}", *(f"{figure:,.0f}" for figure in figures))
 
-    def prepare(data: Path, *flags: object, workers: int = 1) -> Usage:
+    def prepare(data: Path, *flags: object, workers: int = 1, more: Sequence[Path] = ()) -> Usage:
         flags = (*flags, "--poet", "--workers", workers)
-        return measure_prepare(data, out, *flags, cache=folder / "cache")
+        return measure_prepare(data, out, *flags, cache=folder / "cache", more=more)
 
     out, lines = folder / "out", folder / "pairs.jsonl"
     measure("benchmarks.corpus", source, 100, lines)
@@ -54,7 +55,8 @@ def run_cases(source: Path, count: int, cases: list[str], folder: Path) -> None:
             report(case, prepare(lines, *CURATING[case].split()))
         if "mix" in cases:
             report(
-                "mix", prepare(lines, source, "--shares", "0.9,0.1", "--size", count, "--repeat")
+                "mix",
+                prepare(lines, "--shares", "0.95,0.05", "--size", count, "--repeat", more=[source]),
             )
     lines.unlink()
     for suffix in (suffix for suffix in ("json", "jsonl.gz", "parquet") if suffix in cases):

@@ -164,7 +164,8 @@ def test_the_guides_layout_and_measure_work_as_written(tmp_path):
     layout, _, measure = (code for language, code in blocks(GUIDE) if language == "python")
     copy = shutil.copytree(ROOT / "prefdata", tmp_path / "prefdata")
     (copy / "sources/layouts/revisions.py").write_text(layout)
-    (copy / "measures.py").write_text((copy / "measures.py").read_text() + measure)
+    before, bold, after = (copy / "measures.py").read_text().partition('@_measure("bold')
+    (copy / "measures.py").write_text(before + measure + bold + after)
     row = {"question": "Where?", "draft": "Somewhere.", "revised": "At https://example.org."}
     command = ["-m", "prefdata", "inspect", write_jsonl(tmp_path / "rows.jsonl", [row]), "--json"]
     figures = json.loads(subprocess.check_output([sys.executable, *command], cwd=tmp_path))

@@ -8,6 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 from scipy import stats
 
+from benchmarks.experiments import read_rows
+from benchmarks.rmbench import __main__ as rmbench
 from benchmarks.study import claims, data, tables
 from benchmarks.study.intervals import Interval, over_seeds
 from benchmarks.study.results import Results
@@ -52,6 +54,11 @@ def test_leaning_as_far_the_other_way_is_no_gain():
 def test_the_published_tables_follow_from_the_published_figures():
     folder = ROOT / "benchmarks/study/results"
     assert tables.page(Results(folder)) == (folder / "tables.md").read_text()
+
+
+def test_the_published_tables_of_rm_bench_follow_from_its_figures():
+    folder = ROOT / "benchmarks/rmbench/results"
+    assert rmbench.page(read_rows(folder / "figures.csv")) == (folder / "tables.md").read_text()
 
 
 def test_the_parts_share_no_prompt(tmp_path):

@@ -100,11 +100,12 @@ class Settings:
 
     mix: MixSettings = included(group="mixing")
 
-    balance: bool | None = setting(
-        None,
+    balance: bool = setting(
+        False,
         "make the chosen side longer as often as shorter; --balance-on implies it",
         group=_BALANCE,
     )
+    asked_to_balance: bool | None = setting(None, "", key="balance")
     balance_settings: BalanceSettings = included("balance_", group=_BALANCE)
 
     tokenize: TokenizeAndLimitSettings = included(group=_TOKENS)
@@ -148,7 +149,7 @@ class Settings:
 
     @property
     def balances(self) -> bool:
-        return bool(self.balance_settings.on) if self.balance is None else self.balance
+        return bool(self.balance_settings.on) if self.asked_to_balance is None else self.balance
 
     @property
     def counts_tokens(self) -> bool:

@@ -224,17 +224,15 @@ class _Totals:
             "groups": {n: g.to_json() for n, g in self._groupings.items() if g.is_reported},
             "eval_sets": [overlap.to_json() for overlap in self._overlaps],
             "tokenizing": self._tokenizing(measuring["figures"]),
-            "rendered": measuring["figures"].get("rendered", 0),
+            "rendered": measuring["figures"].get("rendered_already", 0),
             "cautions": list(cautions_of([*result.counts[:-1], *self._rehearsed(measuring)])),
         }
 
     def _rehearsed(self, measuring: dict[str, Any]) -> list[dict[str, Any]]:
         """The counts that `prepare` would have."""
-        figures = measuring["figures"]
         if "tokens" not in self._lengths:
-            return [
-                measuring | {"figures": figures | {"rendered_already": figures.get("rendered", 0)}}
-            ]
+            return [measuring]
+        figures = measuring["figures"]
         return [
             measuring
             | {section: rehearsed(figures, step, section) for section in ("dropped", "figures")}

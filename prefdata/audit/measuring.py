@@ -59,7 +59,7 @@ def measure_pairs(
             column = pl.Series(values, nan_to_null=True)
             columns[f"{side}_{name}"] = column.cast(pl.Int64) if name in MEASURES else column
     if not trial.reading.verbatim:
-        tally.count("figures", "rendered", is_rendered(Messages(table["prompt"])).sum())
+        tally.count("figures", "rendered_already", is_rendered(Messages(table["prompt"])).sum())
     for name in by or [name for name in DEFAULT_GROUPINGS if name in groupings_of(table)]:
         columns[BY + name] = strings(group_texts(table, name))
     frame = pl.DataFrame(columns)

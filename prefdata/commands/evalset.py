@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
-from prefdata.commands.curating import TOKENS, measure_setting, with_measures
+from prefdata.commands.curating import TOKENS, measure_setting, parsed_flag, with_measures
 from prefdata.commands.judge import INTERRUPTED as INTERRUPTED
 from prefdata.commands.judge import usage_lines
 from prefdata.commands.reading import ReadSettings
@@ -66,7 +66,7 @@ def run(settings: Settings) -> None:
         reading.options, word_counter=terms["word_counter"] or ReadOptions.word_counter
     )
     pairs = replace(reading, options=options).read()
-    given = {text.partition("=")[0].strip() for text in settings.measure}
+    given = {parsed_flag(text)[0] for text in settings.measure}
     measures = [
         *(name for name in _stored_measures(reading.inputs) if name not in given),
         *settings.measure,

@@ -82,7 +82,7 @@ def _measured(file: str | dict[str, str], settings: Settings) -> Any:
     from prefdata.formats.results import read_results
     from prefdata.pipeline import read
     from prefdata.reports.plain_scores import holds_plain_scores
-    from prefdata.reports.reply_styles import with_measure
+    from prefdata.reports.reply_styles import with_reply_measures
     from prefdata.sources.peek import first_record
 
     name, path = (None, file) if isinstance(file, str) else min(file.items())
@@ -93,9 +93,7 @@ def _measured(file: str | dict[str, str], settings: Settings) -> Any:
     own = [text for text in settings.measure if text != TOKENS]
     if not (own and "output" in record and (results := read_results(path)).kind == "generations"):
         return None
-    table = results.table
-    for text in own:
-        table = with_measure(table, *parsed_flag(text))
+    table = with_reply_measures(results.table, map(parsed_flag, own))
     return {name: table} if name else table
 
 

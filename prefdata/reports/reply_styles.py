@@ -1,6 +1,6 @@
 """How much of each style a policy writes, to set beside the model that it started from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,23 +19,29 @@ from prefdata.steps.own_numbers import Definition, parsed_measure
 from prefdata.words import count_words
 
 
-def with_measure(generations: pa.Table, name: str, definition: Definition) -> pa.Table:
+def with_reply_measures(generations: pa.Table, own: Iterable[tuple[str, Definition]]) -> pa.Table:
+    replies = _counted(generations["output"].to_pylist())
+    for name, definition in own:
+        numbers = as_numbers(generations, _evaluated(replies, name, definition))
+        column = pa.array(numbers, mask=np.isnan(numbers))
+        generations = with_column(generations, MEASURE + name, column)
+    return generations
+
+
+def _evaluated(replies: pl.DataFrame, name: str, definition: Definition) -> pl.Series:
     expression, *others = parsed_measure(name, definition)
     require(
         not others,
         f"Generations have one reply to a row. Give {name!r} as SQL of its `text`, or put it in "
         f"the column {MEASURE}{name}.",
     )
-    replies = _counted(generations["output"].to_pylist())
     try:
-        values = replies.with_columns(expression)[name]
+        return replies.with_columns(expression)[name]
     except pl.exceptions.PolarsError as error:
         problem = str(error).split("\n")[0]
         raise PrefdataError(
             f"Cannot evaluate {expression}: {problem}. A reply has {', '.join(replies.columns)}."
         ) from error
-    numbers = as_numbers(generations, values)
-    return with_column(generations, MEASURE + name, pa.array(numbers, mask=np.isnan(numbers)))
 
 
 def reply_measures(generations: pl.DataFrame) -> list[str]:

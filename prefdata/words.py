@@ -25,6 +25,16 @@ def count_words(texts: pa.Array | pa.ChunkedArray, counter: str = "whitespace") 
     return COUNTERS[counter](one_array(texts).cast(pa.large_string()).fill_null(""))
 
 
+def count_words_by_row(texts: pa.Array | pa.ChunkedArray, rows: pa.Table) -> Ints:
+    """Each text by its row's `word_counter`, or by white space where the row names none."""
+    named = rows["word_counter"] if "word_counter" in rows.column_names else pa.nulls(len(rows))
+    counters = np.array([name or "whitespace" for name in named.to_pylist()], object)
+    counts = np.zeros(len(rows), np.int32)
+    for counter in set(counters):
+        counts[counters == counter] = count_words(texts.filter(counters == counter), counter)
+    return counts
+
+
 def _count_by_white_space(texts: pa.LargeStringArray) -> Ints:
     # Counting bits is twenty times as fast as the regular expression, which few rows need.
     data, offsets = bytes_of(texts)

@@ -134,7 +134,7 @@ def test_two_settings_share_a_key_only_on_purpose():
 
     for settings in (*prefdata.cli.COMMANDS.values(), *prefdata_train.cli.COMMANDS.values()):
         repeated = {key for key, count in Counter(keys(settings)).items() if count > 1}
-        assert repeated <= {"seed", "wording", "word_counter", "eval_fraction"}, settings
+        assert repeated <= {"seed", "wording", "word_counter", "eval_fraction", "balance"}, settings
 
 
 def test_read_takes_every_reading_option():

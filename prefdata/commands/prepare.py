@@ -105,6 +105,7 @@ class Settings:
         "make the chosen side longer as often as shorter; --balance-on implies it",
         group=_BALANCE,
     )
+    # The same flag again, to tell --no-balance from no flag at all.
     asked_to_balance: bool | None = setting(None, "", key="balance")
     balance_settings: BalanceSettings = included("balance_", group=_BALANCE)
 

@@ -6,6 +6,7 @@ A file's columns say which it is. Reading and writing need no polars.
 import codecs
 import io
 import itertools
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -28,6 +29,8 @@ from prefdata.formats.sets import (
     prompt_key,
 )
 from prefdata.support.storage import Location, StrPath
+
+logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 Kind = Literal["scores", "generations", "verdicts"]
@@ -190,11 +193,7 @@ def _results_of(name: str, columns: dict[str, Any]) -> Results:
         )
     if SOURCE in columns and not _is_text(columns[SOURCE]):  # Then it is not ours.
         del columns[SOURCE]
-    known = {
-        column: _typed(name, column, columns[column], own)
-        for column in dict.fromkeys([*COLUMNS[kind], *columns])
-        if column in columns and (own := type_of(kind, column)) is not None
-    }
+    known = dict(_known_columns(name, kind, columns))
     versions = known.pop("format_version", pa.array([])).drop_null().unique().to_pylist()
     require(
         set(versions) <= {FORMAT_VERSION},
@@ -226,6 +225,18 @@ def _results_of(name: str, columns: dict[str, Any]) -> Results:
     for column in ("key", "model"):
         require(not known[column].null_count, f"{name} has rows with no `{column}`. Fill those in.")
     return Results(name, kind, pa.table(known))
+
+
+def _known_columns(file: str, kind: Kind, columns: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for column in dict.fromkeys([*COLUMNS[kind], *columns]):
+        if column in columns and (own := type_of(kind, column)) is not None:
+            try:
+                yield column, _typed(file, column, columns[column], own)
+            except PrefdataError as error:
+                if column in COLUMNS[kind]:
+                    raise
+                # Its name only starts as a measure's does, so it may be another tool's.
+                logger.warning("%s Until then, it is not used as a measure.", error)
 
 
 def _parquet_columns(path: str | os.PathLike[str], rows: int | None) -> Iterator[dict[str, Any]]:

@@ -9,7 +9,7 @@ from prefdata.reports.resampling import Estimate, Figures, Resampler, Totals
 from prefdata.reports.rewards import by_prefix
 from prefdata.steps.instructions import meets
 from prefdata.support.spans import Floats
-from prefdata.words import count_words
+from prefdata.words import count_words_by_row
 
 _PLAIN = pl.col("direction").is_null()
 _DIRECTIONS = {f"_{name}": pl.col("direction") == name for name in ("less", "more")}
@@ -18,8 +18,7 @@ _NEWTON_STEPS = 50
 
 
 def of_generations(rows: pl.DataFrame, resampler: Resampler) -> Figures:
-    parts = rows.partition_by("word_counter", as_dict=True).items()
-    rows = pl.concat(_with_words(part, counter or "whitespace") for (counter,), part in parts)
+    rows = _with_words(rows)
     at_most = rows["direction"].eq_missing("less").to_numpy()
     limits = rows["word_limit"].fill_null(0).to_numpy()
     rows = rows.with_columns(obeys=meets(rows["answer"].to_numpy(), at_most, limits))
@@ -35,11 +34,10 @@ def of_generations(rows: pl.DataFrame, resampler: Resampler) -> Figures:
     return _means(rows, wanted, resampler)
 
 
-def _with_words(rows: pl.DataFrame, counter: str) -> pl.DataFrame:
-    reasoning, answer = divided_texts(rows["output"].to_arrow())
-    return rows.with_columns(
-        reasoning=count_words(reasoning, counter), answer=count_words(answer, counter)
-    )
+def _with_words(rows: pl.DataFrame) -> pl.DataFrame:
+    table = rows.select("output", "word_counter").to_arrow()
+    reasoning, answer = (count_words_by_row(t, table) for t in divided_texts(table["output"]))
+    return rows.with_columns(reasoning=reasoning, answer=answer)
 
 
 def of_verdicts(rows: pl.DataFrame, resampler: Resampler) -> Figures:

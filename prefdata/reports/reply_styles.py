@@ -15,12 +15,13 @@ from prefdata.reports.catalogue import REPLY_STYLE_METRICS
 from prefdata.reports.comparing import metrics_of
 from prefdata.reports.resampling import Figures, Resampler, ratio
 from prefdata.schema import messages_column, with_column
+from prefdata.steps.expressions import refuse_misleading
 from prefdata.steps.own_numbers import Definition, parsed_measure
-from prefdata.words import count_words
+from prefdata.words import count_words_by_row
 
 
 def with_reply_measures(generations: pa.Table, own: Iterable[tuple[str, Definition]]) -> pa.Table:
-    replies = _counted(generations["output"].to_pylist())
+    replies = _counted(generations)
     for name, definition in own:
         numbers = as_numbers(generations, _evaluated(replies, name, definition))
         column = pa.array(numbers, mask=np.isnan(numbers))
@@ -36,6 +37,7 @@ def _evaluated(replies: pl.DataFrame, name: str, definition: Definition) -> pl.S
         f"the column {MEASURE}{name}.",
     )
     try:
+        refuse_misleading(expression, replies)
         return replies.with_columns(expression)[name]
     except pl.exceptions.PolarsError as error:
         problem = str(error).split("\n")[0]
@@ -54,7 +56,7 @@ def of_replies(
 ) -> dict[str, Any]:
     """With no limit set. Unless asked for, a style that no model writes is left out."""
     rows = generations.filter(pl.col("direction").is_null())
-    counted, styles = _counted(rows["output"].to_list()), {}
+    counted, styles = _counted(rows.to_arrow()), {}
     for measure in reply_measures(rows):
         values = rows.get_column(MEASURE + measure, default=None)
         values = counted[measure] if values is None else values
@@ -72,9 +74,12 @@ def _rates(rows: pl.DataFrame, resampler: Resampler) -> Figures:
     return Figures({"per_reply": totals.means("value")[0], "per_100_words": density})
 
 
-def _counted(outputs: list[str | None]) -> pl.DataFrame:
+def _counted(generations: pa.Table) -> pl.DataFrame:
+    outputs = generations["output"].to_pylist()
     replies = Replies(messages_column([(Message("assistant", text or ""),) for text in outputs]))
-    reasoning, answer = count_words(replies.reasoning), count_words(replies.answer)
+    reasoning, answer = (
+        count_words_by_row(texts, generations) for texts in (replies.reasoning, replies.answer)
+    )
     return pl.DataFrame(
         {"text": pl.Series(replies.answer), "reasoning": pl.Series(replies.reasoning)}
         | {"words": reasoning + answer, "reasoning_words": reasoning, "answer_words": answer}

@@ -109,7 +109,7 @@ def evaluate(table: pa.Table, expressions: Sequence[pl.Expr], side: str = "") ->
     try:
         frame = pl.DataFrame(views)
         for expression in expressions:
-            _refuse_misleading(expression, frame)
+            refuse_misleading(expression, frame)
         frame = frame.with_columns(expressions)
     except pl.exceptions.PolarsError as error:
         problem = str(error).split("\n")[0]
@@ -134,10 +134,10 @@ def _views(table: pa.Table, used: set[str]) -> pa.Table:
     return views
 
 
-def _refuse_misleading(expression: pl.Expr, frame: pl.DataFrame) -> None:
+def refuse_misleading(expression: pl.Expr, frame: pl.DataFrame) -> None:
     require(
         expression.meta.is_row_separable(schema=frame.schema),
-        f"{expression} looks at other rows, but pairs are processed in parts. "
+        f"{expression} looks at other rows, but rows are processed in parts. "
         "Work out that figure first, and put the number in the expression.",
     )
     for names in _ORDERED_COLUMNS.findall(str(expression)):

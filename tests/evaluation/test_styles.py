@@ -4,10 +4,12 @@ import json
 import random
 
 import polars as pl
+import pyarrow.compute as pc
 import pytest
 
 import prefdata
 from prefdata import PrefdataError
+from prefdata.words import COUNTERS
 from tests.evaluation import made
 from tests.styled import TASTES, count, gap, share_with_more, styled_pairs
 
@@ -82,6 +84,31 @@ def test_what_a_policy_writes_is_measured(rows, command, tmp_path):
     printed = command("report", *files, *own, "--on", "bold,nines").out
     assert "Bold spans in 100 words" in printed and "List items" not in printed
     assert "answer_words" in command("report", *files, "--measure", "x=LENGTH(txt)", status=1).err
+    centred = "x=words - AVG(words)"  # Each model would get its own average, and so 0.
+    assert "other rows" in command("report", *files, "--measure", centred, status=1).err
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_text_in_a_column_named_like_a_measure_is_passed_over(rows, suffix, tmp_path, warned):
+    replies = [{"prompt": f"Q{n}", "output": "Yes", "measure_fun": n} for n in range(9)]
+    scores = scored(rows[:200], scorer(bold=2))
+    for plain, column in ((replies, "measure_unit"), (scores, "gap_in_labels")):
+        file = tmp_path / f"{column}.{suffix}"
+        frame = pl.DataFrame([row | {column: "inches"} for row in plain])
+        (frame.write_ndjson if suffix == "jsonl" else frame.write_parquet)(file)
+        with_text, without = (prefdata.report({"model": given}) for given in (file, plain))
+        assert all(with_text[part] == without[part] for part in ("metrics", "reply_styles"))
+    assert any("`measure_unit`" in warning for warning in warned)
+
+
+def test_a_style_is_counted_in_the_words_that_the_file_names(monkeypatch):
+    monkeypatch.setitem(COUNTERS, "nltk", lambda texts: pc.utf8_length(texts).to_numpy())
+    replies = [{"prompt": "Q", "output": "**Yes** sir", "word_counter": "nltk"}]
+    replies += [{"prompt": "R", "output": "No, not at all", "word_counter": None}]
+    report = prefdata.report({"model": replies})
+    assert report["metrics"]["response_words"]["model"]["value"] == (11 + 4) / 2
+    density = report["reply_styles"]["bold"]["per_100_words"]["model"]["value"]
+    assert density == pytest.approx(100 / (11 + 4))
 
 
 def test_the_users_measure_travels_from_the_set_to_the_report(rows, command, tmp_path):

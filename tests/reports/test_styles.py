@@ -1,5 +1,6 @@
 """The audit's fit of the labels on all measures."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -171,3 +172,20 @@ def test_a_mix_is_broken_down_by_source_in_any_measure(small_tasks):
 def test_an_unknown_measure_is_refused(rows, on, message):
     with pytest.raises(PrefdataError, match=message):
         prefdata.inspect(rows[:5], on=on)
+
+
+def test_the_command_weighs_pairs_by_a_column(rows, tmp_path, capsys):
+    trusted = [row | {"trust": 1 + 3 * (n % 2)} for n, row in enumerate(rows[:400])]
+    file = write_jsonl(tmp_path / "pairs.jsonl", trusted)
+    assert prefdata.cli.main(["inspect", str(file), "--weight", "trust", "--json"]) == 0
+    share = json.loads(capsys.readouterr().out)["measures"]["bold"]["share"]
+    repeated = [row for row in trusted for _ in range(row["trust"])]
+    assert share == pytest.approx(share_with_more(repeated, "bold"))
+    assert share != pytest.approx(share_with_more(trusted, "bold"))
+
+
+def test_a_source_that_lacks_a_measure_is_not_called_equal_in_it(rows):
+    toned = [row | {"chosen_tone": 1, "rejected_tone": 0} for row in rows[:50]]
+    blank = [row | {"chosen_tone": None, "rejected_tone": None} for row in rows[50:100]]
+    pairs = prefdata.mix({"toned": prefdata.read(toned), "blank": prefdata.read(blank)})
+    assert re.search(r"blank .*no values", repr(prefdata.inspect(pairs.measure("tone"))))

@@ -197,5 +197,14 @@ def test_the_command_gives_the_same_bytes_with_any_workers(
     assert folder_hashes(tmp_path / "1") == folder_hashes(tmp_path / "2")
     steps = json.loads((tmp_path / "1/manifest.json").read_text())["counts"]
     (balancing,) = (step for step in steps if step["step"] == "balance")
-    assert f"{balancing['figures']['effective_pairs']:,}" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert f"{balancing['figures']['effective_pairs']:,}" in printed
+    assert "not counting weights" in printed
     assert prefdata.cli.main(["verify", str(tmp_path / "1")]) == 0
+
+
+def test_measures_to_balance_on_do_not_overrule_no_balance(rows, tmp_path, capsys):
+    file = write_jsonl(tmp_path / "pairs.jsonl", rows[:9])
+    flags = ["--text", "--balance-on", "bold", "--no-balance", "--out", str(tmp_path / "out.jsonl")]
+    assert prefdata.cli.main(["prepare", str(file), *flags]) != 0
+    assert "--balance-on does nothing without --balance" in capsys.readouterr().err

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from pathlib import Path
@@ -18,6 +19,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """DeepSpeed collects garbage often, and each time would go through all that is imported."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -56,3 +62,9 @@ def warned(monkeypatch):
 def small_tasks(monkeypatch):
     """Divide even a small input into several pieces and buckets."""
     monkeypatch.setenv("PREFDATA_TASK_BYTES", "20000")
+
+
+@pytest.fixture
+def several_tasks(monkeypatch):
+    """As `small_tasks`, for inputs of several hundred rows or more. Time grows as tasks squared."""
+    monkeypatch.setenv("PREFDATA_TASK_BYTES", "120000")

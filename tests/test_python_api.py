@@ -58,7 +58,7 @@ def tags_in(markup):
         lambda pairs, tokenizer: pairs.tokenize(tokenizer, max_length=60).poet(),
     ],
 )
-def test_head_and_len_agree_with_all_the_rows(steps, data, toy_tokenizer, small_tasks):
+def test_head_and_len_agree_with_all_the_rows(steps, data, toy_tokenizer, several_tasks):
     pipeline = steps(prefdata.read(data), toy_tokenizer)
     whole = pipeline.collect().to_pylist()
     assert len(pipeline) == len(whole) and pipeline
@@ -111,7 +111,7 @@ def test_pandas_gets_lists_that_read_back(data):
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
-def test_saved_pairs_read_back_in_their_order(suffix, data, tmp_path, small_tasks):
+def test_saved_pairs_read_back_in_their_order(suffix, data, tmp_path, several_tasks):
     pairs = prefdata.read(data).map(chosen_text=pl.col("chosen_text") + "!").dedup().balance()
     counts = pairs.write(out := tmp_path / f"clean.{suffix}")
     assert prefdata.read(out).collect().to_pylist() == pairs.collect().to_pylist()

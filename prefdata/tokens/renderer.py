@@ -92,8 +92,9 @@ class Renderer:
         self._arguments, self._call_form = json.loads(template.arguments), _CallForm()
         self._environment = chat_environment(template.date, dict(template.special_tokens))
         try:
-            self._template = self._environment.from_string(template.text)
-            self._tool_template = self._environment.from_string(template.for_tools or template.text)
+            self._template = self._tool_template = self._environment.from_string(template.text)
+            if template.for_tools:
+                self._tool_template = self._environment.from_string(template.for_tools)
             self._watched = WatchedTemplate(self._environment, template.text)
             sample = self.render((_QUESTION, Message("assistant", _MARKER)))
         except (jinja2.TemplateError, TemplateRefusal) as error:

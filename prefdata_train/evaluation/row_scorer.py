@@ -84,7 +84,8 @@ class RowScorer:
     def load(self, number: int) -> None:
         """From now on, give the scores of this one of `models`, less those of the one before."""
         settings, self._scores = self._settings, None
-        gc.collect()  # A model's hooks refer to it.
+        if number:
+            gc.collect()  # The hooks of the model before refer to it.
         self._earlier, self._known = self._known, {}
         getattr(self._encoder, "doubts", {}).clear()
         name, loaded = self.models[number], self._loaded[number]

@@ -10,6 +10,9 @@ import signal
 import sys
 from pathlib import Path
 
+import pandas  # noqa: F401  # pyarrow imports it, where it is installed.
+import rich.console  # noqa: F401
+
 import prefdata.pipeline
 from prefdata.cli import main
 from prefdata.support.storage import Location

@@ -64,7 +64,7 @@ def test_a_reply_is_empty_only_with_neither_part():
     assert prefdata.read(rows).clean().dropped()["reason"].to_pylist() == ["empty_response"]
 
 
-@pytest.mark.usefixtures("small_tasks")
+@pytest.mark.usefixtures("several_tasks")
 @pytest.mark.parametrize("on", [(), *MEASURES])
 def test_balancing_evens_each_measure_that_it_is_given(on):
     pairs = prefdata.read(reasoning_pairs(1500, "field"))

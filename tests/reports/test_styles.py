@@ -152,7 +152,7 @@ def test_a_balance_by_weights_shows_in_the_audit(rows):
     assert after["style"]["balance_on"] == []
 
 
-def test_a_mix_is_broken_down_by_source_in_any_measure(small_tasks):
+def test_a_mix_is_broken_down_by_source_in_any_measure(several_tasks):
     sources = {"fond": styled_pairs(300, {"bold": 3}), "averse": styled_pairs(200, {"bold": -3}, 1)}
     mixed = prefdata.mix(sources).measure("stars", pl.col("text").str.count_matches(r"\*"))
     inspection = prefdata.inspect(mixed, on=["words", "stars"])

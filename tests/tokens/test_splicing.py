@@ -1,6 +1,7 @@
 """Text that is filled into a template's output must be what transformers' own Jinja gives."""
 
 import datetime
+import functools
 import random
 from types import SimpleNamespace
 
@@ -30,6 +31,7 @@ def oracle_on_the_default_date(monkeypatch):
     monkeypatch.setattr("transformers.utils.chat_template_utils.datetime", today)
 
 
+@functools.lru_cache(1)
 def renderer_of(text):
     return Renderer(ChatTemplate("chat", text, None, TEMPLATE_DATE, tuple(SPECIAL.items()), ()))
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import json
 import shutil
 import sys
@@ -43,4 +44,5 @@ if __name__ == "__main__":
             Ranks.join().first_does(functools.partial(copy_unfinished, source, job["out"]))
         with slow_first_rank() if job.pop("slow_first_rank", None) else contextlib.nullcontext():
             prefdata_train.fit(**job)
+        gc.freeze()  # ZeRO-3 collects garbage often, and would go through all that is imported.
     Ranks.leave()

@@ -60,15 +60,15 @@ def test_the_terms_follow_plain_pytorch(fit, shards, name, data, terms):
     assert_follows(run, plain_run(name, shards(data), joint=True, **terms))
 
 
-@pytest.mark.parametrize("layout", ["segments", "flat", "plain"])
 @pytest.mark.parametrize(("eos", "keep"), [("keep", 1), ("drop", 1), ("drop", 0.5)])
-def test_every_layout_with_an_ending_of_two_tokens(fit, prepared, monkeypatch, layout, eos, keep):
-    monkeypatch.setattr("prefdata_train.train.choose_layout", lambda *_: layout)
+def test_every_layout_with_an_ending_of_two_tokens(fit, prepared, monkeypatch, eos, keep):
     monkeypatch.setitem(heads.CHUNK_BYTES, "cpu", 7 * 4 * tiny.VOCABULARY)
     folder = prepared("</s>\n", eos, keep, rcbt=True)
     left_out = {"ending": ("</s>", "\n")} if eos == "drop" else {}
-    run = fit(folder, epochs=2, **TERMS)
-    assert_follows(run, plain_run("dpo", folder, joint=True, **TERMS, **left_out))
+    expected = plain_run("dpo", folder, joint=True, **TERMS, **left_out)
+    for layout in ("segments", "flat", "plain"):
+        monkeypatch.setattr("prefdata_train.train.choose_layout", lambda *_, own=layout: own)
+        assert_follows(fit(folder, layout, epochs=2, **TERMS), expected)
 
 
 def test_the_stop_token_need_not_open_the_ending(fit, prepared):

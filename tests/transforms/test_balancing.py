@@ -41,7 +41,7 @@ def test_three_correlated_measures_are_evened_and_most_pairs_stay(monkeypatch):
     assert drops(balanced) == {"style_balancing": len(rows) - len(kept)}
 
 
-def test_weights_even_the_measures_and_are_worth_more_than_what_dropping_leaves(rows, small_tasks):
+def test_weights_even_the_measures_and_are_worth_more_than_dropping(rows, several_tasks):
     weighted = prefdata.read(rows).balance(on=STYLES, weighted=True)
     kept = rows_of(weighted)
     assert [share_with_more(kept, name) for name in STYLES] == pytest.approx([0.5] * 3)
@@ -66,7 +66,7 @@ def test_a_cap_on_the_gap(rows):
     assert share_with_more(kept, "words") == share_with_more(kept, "bold") == 0.5
 
 
-def test_biases_that_cancel_overall_are_removed_within_each_source(small_tasks):
+def test_biases_that_cancel_overall_are_removed_within_each_source(several_tasks):
     sources = {"fond": styled_pairs(500, {"bold": 3}), "averse": styled_pairs(500, {"bold": -3}, 1)}
 
     def shares(**options):

@@ -12,7 +12,7 @@ from tests.support import drops, folder_hashes, pair, random_pairs, texts, write
 
 
 @pytest.fixture
-def files(tmp_path, small_tasks):
+def files(tmp_path, several_tasks):
     sizes = {"chat": 900, "code": 250}
     return [
         write_jsonl(tmp_path / f"{name}.jsonl", random_pairs(size, seed))

@@ -36,21 +36,23 @@ def style_figures(frames: Frames, on: list[str], figures: Figures) -> Figures:
     # Only the first measure is evened in the size of its gaps, so each may need its turn.
     for first in [lengths[0], *styles] if styles else ():
         names = list(dict.fromkeys([first, *lengths, *styles]))[:MAX_MEASURES]
-        if (kept := _kept(frames, names, within)) < _AS_GOOD_AS_ALL * figures["pairs"]:
+        kept = kept_by_balancing(frames, names, within)
+        if kept < _AS_GOOD_AS_ALL * figures["pairs"]:
             return style | {"balance_on": names, "balance_within": within, "balanced_pairs": kept}
     return style | {"balance_on": [], "balance_within": within, "balanced_pairs": None}
 
 
-def cells_in(pairs: pl.DataFrame, names: Sequence[str]) -> Ints:
+def _cells_in(pairs: pl.DataFrame, names: Sequence[str]) -> Ints:
     gaps = [(pairs[f"chosen_{name}"] - pairs[f"rejected_{name}"]).to_numpy() for name in names]
     return cells_of(gaps, measure_of(names[0]).edges)
 
 
-def _kept(frames: Frames, names: list[str], within: str | None) -> int:
+def kept_by_balancing(frames: Frames, names: Sequence[str], within: str | None = None) -> int:
+    """Weighted pairs are reweighted instead. For them, this is what dropping would keep."""
     group, weight = pl.col(BY + within) if within else pl.lit(None, pl.String), pl.col("weight")
     sums: list[pl.DataFrame] = []
     for frame in frames():
-        own = frame.with_columns(group=group, cell=cells_in(frame, names), pairs=1)
+        own = frame.with_columns(group=group, cell=_cells_in(frame, names), pairs=1)
         own = own.select("group", "cell", pl.col("pairs").cast(pl.Int64), weight, squares=weight**2)
         sums = [pl.concat([*sums, own]).group_by("group", "cell").sum()]
     return sum(Balanced([sums[0].rows()], BalanceSettings(on=names)).kept.values())

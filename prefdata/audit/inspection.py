@@ -11,11 +11,10 @@ import numpy as np
 import polars as pl
 
 from prefdata.audit.advice import advise
-from prefdata.audit.balancing import cells_in, style_figures
+from prefdata.audit.balancing import kept_by_balancing, style_figures
 from prefdata.audit.bias import Comparison, Distribution, Histogram
 from prefdata.audit.measuring import BY, Rehearsal, measure_pairs, rehearsed
 from prefdata.audit.views import inspection_page, inspection_text
-from prefdata.cells import BINS, balanced_counts
 from prefdata.conversation import LENGTHS
 from prefdata.engine.collect import run_to_tables
 from prefdata.engine.executors import Resources
@@ -128,6 +127,7 @@ def inspect(
         for frame in frames():
             totals.add(frame)
         figures = {"word_counter": plan.options.word_counter} | totals.to_json(tables.result)
+        figures["balanced_pairs"] = kept_by_balancing(frames, LENGTHS) if figures["pairs"] else 0
         figures["held_out"] = bool(prepared_among(plan.sources))
         figures["style"] = style_figures(frames, listed(on), figures) if figures["pairs"] else None
     return Inspection(figures | {"advice": advise(figures)})
@@ -194,7 +194,7 @@ class _Totals:
         self.names = [name for name in dict.fromkeys([*MEASURES, *known]) if name in known]
         self._measures = {name: Distribution(name) for name in self.names}
         self._groupings: dict[str, _Grouping] = {}
-        self._longest, self._cells = Histogram(), np.zeros(BINS * 3 ** len(LENGTHS), np.int64)
+        self._longest = Histogram()
 
     def add(self, pairs: pl.DataFrame) -> None:
         for name in (c.removeprefix(BY) for c in pairs.columns if c.startswith(BY)):
@@ -204,7 +204,6 @@ class _Totals:
             distribution.add(pairs)
         for overlap in self._overlaps:
             overlap.add(pairs)
-        self._cells += np.bincount(cells_in(pairs, LENGTHS), minlength=len(self._cells))
         if "tokens" in self._lengths:
             self._longest.add(pairs["longest"])
 
@@ -219,7 +218,6 @@ class _Totals:
             "rows": reading["in"],
             **{name: dict(total) for name, total in moved.items()},
             "pairs": measuring["in"],
-            "balanced_pairs": int(balanced_counts(self._cells).sum()),
             "measures": {name: measure.to_json() for name, measure in self._measures.items()},
             "groups": {n: g.to_json() for n, g in self._groupings.items() if g.is_reported},
             "eval_sets": [overlap.to_json() for overlap in self._overlaps],

@@ -135,7 +135,7 @@ class Pairs(Rows):
     @checked
     def dedup(self) -> "Pairs":
         """Keep the first of each set of equal pairs, and none of a pair labelled both ways."""
-        if any(step.name == "sample" and step.settings.repeat for step in self._plan.all_steps):
+        if repeats(self._plan):
             logger.warning("dedup drops the copies that repeat=True made. Call it before them")
         maps = (step.context["expressions"] for step in self._plan.steps if step.name == "map")
         regroup: Any = "content" if any(map(rewrites_text, maps)) else None
@@ -343,6 +343,10 @@ def own_measures(plan: Plan) -> list[str]:
 def require_measures(plan: Plan, names: Sequence[str]) -> None:
     for name in names:
         require_measure(name, [*COUNTED_FROM_TEXT, *own_measures(plan)])
+
+
+def repeats(plan: Plan) -> bool:
+    return any(step.name == "sample" and step.settings.repeat for step in plan.all_steps)
 
 
 def is_grouped(plan: Plan) -> bool:

@@ -29,7 +29,7 @@ class Remedy(NamedTuple):
         return self._replace(prepare=" ".join(["--balance-on", ",".join(measures), *others]))
 
     def within(self, column: str | None) -> "Remedy":
-        """Where the values of a column lean in opposite ways, each is balanced by itself."""
+        """Where the values of a column lean differently, each is balanced by itself."""
         if not (column and "--balance" in self.prepare):
             return self
         return self._replace(prepare=f"{self.prepare} --balance-within {shlex.quote(column)}")

@@ -81,9 +81,20 @@ def shown_groups(figures: Figures) -> list[str]:
 
 def opposed(figures: Figures, column: str, measure: str) -> tuple[Figures, Figures] | None:
     """Two large groups that clearly lean in opposite ways: toward more, and toward fewer."""
-    large = [g for g in figures["groups"][column] if g["pairs"] >= _LARGE_GROUP * figures["pairs"]]
+    large = _large_groups(figures, column)
     more, fewer = ([group for group in large if _lean(group[measure]) == way] for way in (1, -1))
     return (more[0], fewer[0]) if more and fewer else None
+
+
+def unequal(figures: Figures, column: str, measure: str) -> tuple[Figures, Figures] | None:
+    """Two large groups that lean so unlike that, balanced together, they would be opposed."""
+    large = [g for g in _large_groups(figures, column) if g[measure]["share"] is not None]
+    both = product(large, large)
+    return next(((a, b) for a, b in both if a[measure]["low"] - b[measure]["high"] > _SLIGHT), None)
+
+
+def _large_groups(figures: Figures, column: str) -> list[Figures]:
+    return [g for g in figures["groups"][column] if g["pairs"] >= _LARGE_GROUP * figures["pairs"]]
 
 
 def favoured_styles(pairs: int, style: Figures) -> list[str]:
@@ -164,9 +175,7 @@ def _parts(figures: Figures) -> Iterator[str]:
             yield f"The {winner} {part} wins {share:.1%} of the pairs in which its length differs."
     if _leans_with_reasoning(figures):
         kept = figures["balanced_pairs"]
-        yield f"Balancing both parts would keep {_pairs(kept)} of {figures['pairs']:,}." + (
-            _TOO_FEW * (kept < _FEWEST_BALANCED)
-        )
+        yield _keeping(figures, "both parts", kept)
 
 
 def _cautions(figures: Figures) -> Iterator[str]:
@@ -174,13 +183,19 @@ def _cautions(figures: Figures) -> Iterator[str]:
 
 
 def _groups(figures: Figures) -> Iterator[str]:
+    within, balanced = figures["style"]["balance_within"], figures["style"]["balance_on"] or LENGTHS
     for column, name in product(shown_groups(figures), shown_measures(figures)):
         if name != "tokens" and (groups := opposed(figures, column, name)):
-            shares = (f"{each[name]['share']:.1%} in {_quoted(each['value'])}" for each in groups)
-            yield (
-                f"The bias runs both ways by {column}, which the overall figure hides: the "
-                f"response with more {measure_of(name).unit} wins {' and '.join(shares)}."
-            )
+            finding = f"runs both ways by {column}, which the overall figure hides"
+        elif column == within and name in balanced and (groups := unequal(figures, column, name)):
+            finding = f"differs by {column}, so balancing all pairs together would leave it in each"
+        else:
+            continue
+        shares = (f"{each[name]['share']:.1%} in {_quoted(each['value'])}" for each in groups)
+        yield (
+            f"The bias {finding}: the response with more {measure_of(name).unit} wins "
+            f"{' and '.join(shares)}."
+        ) + f" Balancing in each {within} leaves that in." * (within not in (column, None))
 
 
 def _overlap(figures: Figures) -> Iterator[str]:
@@ -229,10 +244,14 @@ def _what_balancing_keeps(figures: Figures) -> Iterator[str]:
     style = figures["style"]
     if style["balance_on"]:
         kept, within = style["balanced_pairs"], style["balance_within"]
-        yield (
-            f"Balancing on {','.join(style['balance_on'])}{f' in each {within}' * bool(within)} "
-            f"would keep {_pairs(kept)} of {figures['pairs']:,}."
-        ) + _TOO_FEW * (kept < _FEWEST_BALANCED)
+        what = f"on {','.join(style['balance_on'])}{f' in each {within}' * bool(within)}"
+        yield _keeping(figures, what, kept)
+
+
+def _keeping(figures: Figures, what: str, kept: int) -> str:
+    verb = "change the weights, where dropping would keep" if figures["weighted"] else "keep"
+    too_few = _TOO_FEW * (kept < _FEWEST_BALANCED)
+    return f"Balancing {what} would {verb} {_pairs(kept)} of {figures['pairs']:,}.{too_few}"
 
 
 def _faults(figures: Figures) -> Iterator[str]:

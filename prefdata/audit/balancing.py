@@ -1,10 +1,18 @@
 """From the audit's findings to the balancing that they call for, and what that would leave."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
 import polars as pl
 
-from prefdata.audit.advice import Figures, favoured_styles, has_reasoning, opposed, shown_groups
+from prefdata.audit.advice import (
+    Figures,
+    favoured_styles,
+    has_reasoning,
+    opposed,
+    shown_groups,
+    unequal,
+)
 from prefdata.audit.measuring import BY
 from prefdata.audit.style import fit_styles
 from prefdata.cells import cells_of
@@ -25,21 +33,31 @@ def style_figures(frames: Frames, on: list[str], figures: Figures) -> Figures:
     fitted = list(dict.fromkeys(on)) or [*(LENGTHS[1:] if reasons else LENGTHS[:1]), *others]
     style = fit_styles(frames, fitted)
     lengths = LENGTHS if reasons else LENGTHS[:1]
+    favoured, columns = favoured_styles(figures["pairs"], style), shown_groups(figures)
     both_ways = {
         column: names
-        for column in shown_groups(figures)
+        for column in columns
         if (names := [name for name in (*lengths, *others) if opposed(figures, column, name)])
     }
-    within = next(iter(both_ways), None)
-    found = [*favoured_styles(figures["pairs"], style), *both_ways.get(within or "", ())]
+    unlike = (c for c in columns if any(unequal(figures, c, n) for n in (*lengths, *favoured)))
+    within = next(chain(both_ways, unlike), None)
+    found = [*favoured, *both_ways.get(within or "", ())]
     styles = [name for name in dict.fromkeys(found) if name not in lengths]
+    sway = {lengths[0]: sum(_sway(style, name) for name in (*LENGTHS, "tokens"))}
+    sway |= {name: _sway(style, name) for name in styles}
     # Only the first measure is evened in the size of its gaps, so each may need its turn.
-    for first in [lengths[0], *styles] if styles else ():
+    for first in sorted(sway, key=lambda name: -sway[name]) if styles else ():
         names = list(dict.fromkeys([first, *lengths, *styles]))[:MAX_MEASURES]
         kept = kept_by_balancing(frames, names, within)
         if kept < _AS_GOOD_AS_ALL * figures["pairs"]:
             return style | {"balance_on": names, "balance_within": within, "balanced_pairs": kept}
     return style | {"balance_on": [], "balance_within": within, "balanced_pairs": None}
+
+
+def _sway(style: Figures, name: str) -> float:
+    """About how many labels the measure decides."""
+    effect = style["effects"].get(name)
+    return float(effect["pairs"] * abs(effect["wins"] - 0.5)) if effect else 0.0
 
 
 def _cells_in(pairs: pl.DataFrame, names: Sequence[str]) -> Ints:

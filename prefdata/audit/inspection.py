@@ -23,7 +23,7 @@ from prefdata.engine.plan import Step
 from prefdata.errors import require
 from prefdata.evalsets.sources import prepared_among
 from prefdata.measures import COUNTED_FROM_TEXT, MEASURES, require_measure
-from prefdata.pipeline import ordinary_pairs, own_measures, plan_of, read_prompt_keys
+from prefdata.pipeline import ordinary_pairs, own_measures, plan_of, read_prompt_keys, repeats
 from prefdata.steps.cautions import cautions_of
 from prefdata.steps.groups import MAX_GROUPS
 from prefdata.steps.settings import (
@@ -89,7 +89,8 @@ def inspect(
     group by, `on` the measures to fit the labels on, and `eval_sets` inputs whose prompts should
     not be trained on. On Ray, `scratch` must be a place that all nodes share.
     """
-    pairs = ordinary_pairs(pairs, "inspect").clean(keep_equal_scores=keep_equal_scores).dedup()
+    pairs = ordinary_pairs(pairs, "inspect").clean(keep_equal_scores=keep_equal_scores)
+    pairs = pairs if repeats(plan_of(pairs)) else pairs.dedup()  # Those copies will be trained on.
     plan = plan_of(pairs).reading(verbatim=True) if chat_template == NO_TEMPLATE else plan_of(pairs)
     settings: dict[str, Any] = {"by": (by,) if isinstance(by, str) else tuple(by)}
     trial = Rehearsal(
@@ -128,6 +129,7 @@ def inspect(
             totals.add(frame)
         figures = {"word_counter": plan.options.word_counter} | totals.to_json(tables.result)
         figures["balanced_pairs"] = kept_by_balancing(frames, LENGTHS) if figures["pairs"] else 0
+        figures["weighted"] = plan.gives_weights
         figures["held_out"] = bool(prepared_among(plan.sources))
         figures["style"] = style_figures(frames, listed(on), figures) if figures["pairs"] else None
     return Inspection(figures | {"advice": advise(figures)})

@@ -141,7 +141,9 @@ def _measures(figures: Figures) -> Table:
                 f"{measure[f'{side}_total'] / total:{digits}}" for side in ("chosen", "rejected")
             )
             rows.append((measure_of(name).unit, *shares, _interval(measure), " vs ".join(means)))
-    return Table(("The chosen side has", "More", "Equal", "Fewer", _INTERVAL, "Means"), rows)
+    note = "The shares of unequal pairs and the effects are by weight. All else counts pairs."
+    header = ("The chosen side has", "More", "Equal", "Fewer", _INTERVAL, "Means")
+    return Table(header, rows, note * figures["weighted"])
 
 
 def _own_effects(figures: Figures) -> Figures:

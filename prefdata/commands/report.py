@@ -82,7 +82,7 @@ def _measured(file: str | dict[str, str], settings: Settings) -> Any:
     from prefdata.formats.results import read_results
     from prefdata.pipeline import read
     from prefdata.reports.plain_scores import holds_plain_scores
-    from prefdata.reports.reply_styles import with_reply_measures
+    from prefdata.reports.reply_styles import with_reply_measures, with_reply_tokens
     from prefdata.sources.peek import first_record
 
     name, path = (None, file) if isinstance(file, str) else min(file.items())
@@ -90,10 +90,13 @@ def _measured(file: str | dict[str, str], settings: Settings) -> Any:
         tokenizing = {"tokenizer": settings.tokenizer}
         pairs = with_measures(read(path, pairing="all"), settings.measure, tokenizing)
         return pairs if "model" in record and not name else {name or Path(path).stem: pairs}
-    own = [text for text in settings.measure if text != TOKENS]
-    if not (own and "output" in record and (results := read_results(path)).kind == "generations"):
+    if not ("output" in record and (results := read_results(path)).kind == "generations"):
         return None
+    own = [text for text in settings.measure if text != TOKENS]
     table = with_reply_measures(results.table, map(parsed_flag, own))
+    if TOKENS in settings.measure:
+        require(settings.tokenizer, "The measure `tokens` needs --tokenizer NAME.")
+        table = with_reply_tokens(table, str(settings.tokenizer))
     return {name: table} if name else table
 
 

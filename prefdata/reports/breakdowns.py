@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -21,6 +21,11 @@ _MOST_SOURCES = 20
 Scorers = Mapping[str, RewardFigures]
 
 
+class Styles(NamedTuple):
+    judged: list[str]  # A verdict must not depend on which others are shown.
+    shown: list[str]
+
+
 def length_biases(scorers: Scorers, metrics: dict[str, Any]) -> dict[str, dict[str, str]]:
     return {
         name: {"words": "all_ties"}
@@ -35,19 +40,22 @@ def gap_measures(pairs: Rows) -> list[str]:
     return [name.removeprefix(GAP_IN) for name in pairs.columns if name.startswith(GAP_IN)]
 
 
-def telling(pairs: Rows, measures: Sequence[str]) -> list[str]:
+def styles_of(pairs: Rows, asked_for: Sequence[str]) -> Styles:
     """Formatting in which hardly any pair differs would only crowd the report."""
-    return [
+    measures = gap_measures(pairs)
+    telling = [
         name
         for name in measures
         if name not in FORMATTING or pairs.sum(pl.col(GAP_IN + name) != 0) >= FEW_PAIRS
     ]
+    shown = [name for name in asked_for if name in measures] if asked_for else telling
+    return Styles(list(dict.fromkeys([*telling, *shown])) if shown else [], shown)
 
 
-def of_styles(scorers: Scorers, measures: Sequence[str], resampler: Resampler) -> dict[str, Any]:
+def of_styles(scorers: Scorers, measures: Styles, resampler: Resampler) -> dict[str, Any]:
     by_model = {model: _each_style(own, measures, resampler) for model, own in scorers.items()}
     styles = {}
-    for measure in measures:
+    for measure in measures.shown:
         if measured := [(m, "", own[measure]) for m, own in by_model.items() if measure in own]:
             styles[measure] = {
                 "metrics": metrics_of(measured, STYLE_METRICS),
@@ -66,19 +74,20 @@ def of_styles(scorers: Scorers, measures: Sequence[str], resampler: Resampler) -
 
 
 def _each_style(
-    scorer: RewardFigures, measures: Sequence[str], resampler: Resampler
+    scorer: RewardFigures, measures: Styles, resampler: Resampler
 ) -> dict[str, StyleFigures]:
-    """Styles come together, so a bias must still show when the strongest one is held even."""
+    """Styles come together, so the strongest bias can feign or hide another. It is held even."""
     styles = {
         measure: StyleFigures(measure, scorer, resampler)
-        for measure in measures
+        for measure in measures.judged
         if scorer.originals.sum(pl.col(GAP_IN + measure).is_not_null())
     }
     biased = [
         m for m, own in styles.items() if m != "tokens" and _verdict(own) in ("more", "fewer")
     ]
     biased.sort(key=lambda measure: -abs(styles[measure].metrics["picks_more"].samples[0] - 0.5))
-    for measure in biased[1:]:
+    styles = {measure: styles[measure] for measure in measures.shown if measure in styles}
+    for measure in [m for m in styles if m not in (biased[0], "tokens")] if biased else ():
         again = StyleFigures(measure, scorer, resampler, also_even=biased[0])
         if again.metrics["picks_more"].rows >= FEW_PAIRS:
             styles[measure] = again
@@ -90,7 +99,7 @@ def _verdict(figures: StyleFigures) -> str:
 
 
 def of_sources(
-    pairs: Rows, models: list[str], measures: Sequence[str], resampler: Resampler, notes: list[str]
+    pairs: Rows, models: list[str], measures: Styles, resampler: Resampler, notes: list[str]
 ) -> dict[str, Any]:
     """The largest first. One source alone would repeat the whole."""
     pairs, sizes = pairs.where(pl.col("set").is_in(ORIGINAL_SETS)), Counter[str]()

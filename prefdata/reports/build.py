@@ -14,7 +14,13 @@ from prefdata.evalsets.strata import FEW_PAIRS
 from prefdata.formats.packs import SIDES
 from prefdata.reasoning import divided
 from prefdata.reports import policies
-from prefdata.reports.breakdowns import gap_measures, length_biases, of_sources, of_styles, telling
+from prefdata.reports.breakdowns import (
+    gap_measures,
+    length_biases,
+    of_sources,
+    of_styles,
+    styles_of,
+)
 from prefdata.reports.catalogue import METRICS, PARTS
 from prefdata.reports.comparing import curves_of, metrics_of
 from prefdata.reports.inputs import Inputs, read_inputs
@@ -86,7 +92,7 @@ def _figures(inputs: Inputs, seed: int, on: list[str]) -> dict[str, Any]:
 
     metrics = metrics_of(measured, METRICS)
     biases = length_biases(scorers, metrics)
-    shown = [name for name in styles if name in measures] if styles else telling(pairs, measures)
+    shown = styles_of(pairs, styles)
     return {
         "format_version": FORMAT_VERSION,
         "resamples": RESAMPLES,

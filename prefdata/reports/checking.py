@@ -10,6 +10,7 @@ import pyarrow as pa
 from prefdata.errors import PrefdataError, require, suggestion
 from prefdata.evalsets.build import KINDS
 from prefdata.formats.results import COLUMNS, GENERATED, Kind, Results
+from prefdata.formats.sets import GAP_IN
 
 ROWS_AT_ONCE = 200_000
 _PAIR_FACTS = ("id", "set", "variant", "chosen_words", "rejected_words")
@@ -92,6 +93,8 @@ def _lacks_a_result(rows: pl.DataFrame, kind: Kind, file: str, before: int) -> p
         )
         for unknown in set(rows["set"].unique()) - {*KINDS, GENERATED}:
             refuse(f"unknown set. {suggestion(unknown, KINDS)[:-1]}", pl.col("set") == unknown)
+        for column in (name for name in rows.columns if name.startswith(GAP_IN)):
+            refuse(f"`{column}` is not a finite number. Write null", ~pl.col(column).is_finite())
         refuse(
             "a score is not a finite number. Write null",
             pl.any_horizontal(~pl.col(pl.Float64).is_finite()),

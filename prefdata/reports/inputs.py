@@ -24,6 +24,7 @@ from prefdata.reports.checking import checked_rows, no_rows
 from prefdata.reports.lining_up import LineUp
 from prefdata.reports.parts import Rows, Spill
 from prefdata.reports.plain_scores import holds_plain_scores, plain_scores
+from prefdata.reports.reply_styles import with_shared_measures
 from prefdata.reports.resampling import Resampler
 from prefdata.sources.inputs import is_data, table_of
 from prefdata.sources.peek import first_record
@@ -84,6 +85,7 @@ def read_inputs(files: Sequence[tuple[str | None, Any]], seed: int, scratch: Pat
         line_ups[kind].lined_up(pl.concat(held[kind], how="diagonal_relaxed"))
         for kind in ("generations", "verdicts")
     )
+    generations = with_shared_measures(generations, notes)
     parts: Iterable[pl.DataFrame] = map(line_ups["scores"].lined_up, spill.parts(held["scores"][0]))
     prompts = None
     if spill.part_count == 1:

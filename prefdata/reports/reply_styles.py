@@ -10,22 +10,50 @@ import pyarrow as pa
 from prefdata.conversation import Message
 from prefdata.errors import PrefdataError, require
 from prefdata.formats.results import MEASURE
-from prefdata.measures import FORMATTING, MEASURES, Replies, as_numbers
+from prefdata.measures import COUNTED_FROM_TEXT, FORMATTING, MEASURES, Replies, as_numbers
 from prefdata.reports.catalogue import REPLY_STYLE_METRICS
 from prefdata.reports.comparing import metrics_of
 from prefdata.reports.resampling import Figures, Resampler, ratio
 from prefdata.schema import messages_column, with_column
 from prefdata.steps.expressions import refuse_misleading
 from prefdata.steps.own_numbers import Definition, parsed_measure
+from prefdata.steps.settings import TokenizerSettings
+from prefdata.steps.tokenize import tokenizer_for
+from prefdata.support.tally import Tally
+from prefdata.tokens.encoder import encoder_for
 from prefdata.words import count_words_by_row
 
 
 def with_reply_measures(generations: pa.Table, own: Iterable[tuple[str, Definition]]) -> pa.Table:
     replies = _counted(generations)
     for name, definition in own:
+        if definition is None and MEASURE + name in generations.column_names:
+            continue
         numbers = as_numbers(generations, _evaluated(replies, name, definition))
         column = pa.array(numbers, mask=np.isnan(numbers))
         generations = with_column(generations, MEASURE + name, column)
+    return generations
+
+
+def with_reply_tokens(generations: pa.Table, tokenizer: str) -> pa.Table:
+    encoder = encoder_for(tokenizer_for(TokenizerSettings(tokenizer, fastokens=False)))
+    texts = [text or "" for text in generations["output"].to_pylist()]
+    return with_column(generations, MEASURE + "tokens", encoder.encode(texts, Tally("")).sizes)
+
+
+def with_shared_measures(generations: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+    """Models are compared on the same prompts, so a value that one lacks is left out for all."""
+    for column in (name for name in generations.columns if name.startswith(MEASURE)):
+        if column.removeprefix(MEASURE) in COUNTED_FROM_TEXT:
+            notes.append(f"`{column}` is not used, since that is counted in the text. Rename it.")
+            generations = generations.drop(column)
+            continue
+        is_known = pl.col(column).is_finite().fill_null(False)
+        is_missing = ~is_known & is_known.any().over("model")
+        if lacking := generations.filter(is_missing)["key"].n_unique():
+            notes.append(f"`{column}` leaves out {lacking:,} prompts where a model has no number.")
+        is_shared = is_known & ~pl.col("key").is_in(generations.filter(is_missing)["key"].implode())
+        generations = generations.with_columns(pl.when(is_shared).then(column))
     return generations
 
 

@@ -106,7 +106,8 @@ def _wanted(held: Counter[str | None], settings: SampleSettings) -> dict[str | N
     for name, count in wanted.items():
         subject = "The data" if name is None else f"The source {name!r}"
         require(
-            held[name] or not shares[name], f"{subject} has no pairs. Check its name and input."
+            held[name] or not shares[name],
+            f"{subject} has no pairs left. Check its name and input, and what earlier steps drop.",
         )
         problem = f"{subject} has {held[name]:,} pairs, and {count:,} are asked of it."
         require(

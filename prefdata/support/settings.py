@@ -170,8 +170,11 @@ def load(settings: type[T], arguments: argparse.Namespace) -> T:
     """Fill `settings` from parsed flags, over the recipe that they name, over the defaults."""
     recipe, keys = getattr(arguments, "recipe", None), settings_of(settings)
     values = _recipe_values(recipe, arguments.command, keys) if recipe else {}
-    values |= {key: value for key, value in vars(arguments).items() if key in keys}
-    return convert(values, settings, recipe or "Settings")
+    flags = {key: value for key, value in vars(arguments).items() if key in keys}
+    # --no-poet also sets aside the recipe's `poet_eos`, which would be refused as idle.
+    switched_off = tuple(f"{key}_" for key, value in flags.items() if value is False)
+    values = {key: value for key, value in values.items() if not key.startswith(switched_off)}
+    return convert(values | flags, settings, recipe or "Settings")
 
 
 def convert(values: Mapping[str, Any], settings: type[T], place: str) -> T:

@@ -12,6 +12,7 @@ from prefdata import PrefdataError
 from prefdata.words import COUNTERS
 from tests.evaluation import made
 from tests.styled import TASTES, count, gap, share_with_more, styled_pairs
+from tests.support import reference_tokenizer
 
 
 def scorer(**tastes):
@@ -60,6 +61,41 @@ def test_lists_are_not_blamed_for_the_bold_text_that_comes_with_them(rows):
     assert report["style_bias"]["bold"] == {"bold": "more", "list_items": "little"}
     assert report["style_bias"]["both"] == {"bold": "more", "list_items": "more"}
     assert "with bold spans held even too" in report.html()
+    alone = prefdata.report({"bold": scored(rows, models["bold"])}, on="list_items")
+    assert alone["style_bias"]["bold"] == {"list_items": "little"}
+
+
+def test_bold_text_does_not_hide_a_dislike_of_the_lists_that_come_with_it(rows):
+    report = prefdata.report({"model": scored(rows, scorer(bold=3, list_items=-1))})
+    assert report["style_bias"]["model"] == {"bold": "more", "list_items": "fewer"}
+
+
+@pytest.mark.parametrize("blank", [None, float("nan")])
+def test_policies_are_compared_where_both_have_a_value(blank):
+    whole = [{"prompt": f"Q{n}", "output": "**So**", "measure_tone": n / 40} for n in range(40)]
+    part = [row | {"measure_tone": blank} for row in whole[:20]] + whole[20:]
+    report = prefdata.report({"whole": whole, "part": [r | {"measure_bold": 7} for r in part]})
+    tone, bold = (report["reply_styles"][name]["per_reply"] for name in ("tone", "bold"))
+    assert tone["whole"]["value"] == tone["part"]["value"] == pytest.approx(29.5 / 40)
+    assert bold["whole"]["value"] == bold["part"]["value"] == 1
+    notes = "\n".join(report["notes"])
+    assert "`measure_tone` leaves out 20 prompts" in notes and "`measure_bold` is not used" in notes
+
+
+def test_a_policys_tokens_are_counted(command, toy_tokenizer, tmp_path):
+    rows = [{"prompt": f"Q{n}", "output": "A fox. " * n, "measure_tone": 1} for n in range(1, 9)]
+    flags = (
+        made.write_lines(tmp_path / "m.jsonl", rows),
+        "--measure",
+        "tone",
+        "--measure",
+        "tokens",
+    )
+    report = json.loads(command("report", *flags, "--tokenizer", toy_tokenizer, "--json").out)
+    encode = reference_tokenizer(toy_tokenizer).encode
+    tokens = sum(len(encode(row["output"], add_special_tokens=False)) for row in rows)
+    assert report["reply_styles"]["tokens"]["per_reply"]["m"]["value"] == pytest.approx(tokens / 8)
+    assert "needs --tokenizer" in command("report", *flags, status=1).err
 
 
 def test_what_a_policy_writes_is_measured(rows, command, tmp_path):
@@ -99,6 +135,14 @@ def test_text_in_a_column_named_like_a_measure_is_passed_over(rows, suffix, tmp_
         with_text, without = (prefdata.report({"model": given}) for given in (file, plain))
         assert all(with_text[part] == without[part] for part in ("metrics", "reply_styles"))
     assert any("`measure_unit`" in warning for warning in warned)
+
+
+def test_a_gap_that_is_no_number_is_named(rows):
+    facts = prefdata.evalset("plain", rows[:9]).collect().to_pylist()
+    scores = made.scored(facts, scorer())
+    joined = [a | b | {"gap_in_tone": float("nan")} for a, b in zip(facts, scores, strict=True)]
+    with pytest.raises(prefdata.PrefdataError, match="`gap_in_tone` is not a finite number"):
+        prefdata.report({"model": joined})
 
 
 def test_a_style_is_counted_in_the_words_that_the_file_names(monkeypatch):

@@ -106,7 +106,7 @@ def test_advice_on_a_measure_from_0_to_1_comes_to_an_end(tmp_path):
         advised.append(flags)
         assert len(advised) < 3
         rows = made.read_lines(Path(out))
-    assert advised == ["--balance-on words,tone", "--balance-on tone,words"]
+    assert advised == ["--balance-on tone,words"]
     assert abs(figures["style"]["effects"]["tone"]["wins"] - 0.5) < 0.01
 
 
@@ -142,7 +142,7 @@ def test_replies_that_reason_are_not_advised_to_be_cut():
         for n, row in enumerate(styled_pairs(1000, {"bold": 3}))
     ]
     advice = "\n".join(prefdata.inspect(rows).figures["advice"])
-    assert "--balance-on words,reasoning_words,answer_words,bold" in advice
+    assert "--balance-on bold,words,reasoning_words,answer_words" in advice
     assert "--poet" not in advice
 
 
@@ -182,6 +182,8 @@ def test_the_command_weighs_pairs_by_a_column(rows, tmp_path, capsys):
     repeated = [row for row in trusted for _ in range(row["trust"])]
     assert share == pytest.approx(share_with_more(repeated, "bold"))
     assert share != pytest.approx(share_with_more(trusted, "bold"))
+    printed = repr(prefdata.inspect(prefdata.read(trusted).weight("trust")))
+    assert "are by weight" in printed and "would change the weights" in printed
 
 
 def test_a_source_that_lacks_a_measure_is_not_called_equal_in_it(rows):
@@ -189,3 +191,37 @@ def test_a_source_that_lacks_a_measure_is_not_called_equal_in_it(rows):
     blank = [row | {"chosen_tone": None, "rejected_tone": None} for row in rows[50:100]]
     pairs = prefdata.mix({"toned": prefdata.read(toned), "blank": prefdata.read(blank)})
     assert re.search(r"blank .*no values", repr(prefdata.inspect(pairs.measure("tone"))))
+
+
+def test_a_mix_that_repeats_is_audited_as_it_will_be_trained_on():
+    sources = {"fair": styled_pairs(1000, {}), "fond": styled_pairs(100, {"bold": 6}, 1)}
+    mixed = prefdata.mix(sources, [0.5, 0.5], repeat=True)
+    figures, trained_on = prefdata.inspect(mixed).figures, mixed.collect().to_pylist()
+    assert figures["pairs"] == len(trained_on) == 2000
+    assert figures["measures"]["bold"]["share"] == pytest.approx(
+        share_with_more(trained_on, "bold")
+    )
+
+
+def test_the_advice_leaves_a_fair_source_fair(tmp_path):
+    fair = styled_pairs(1500, {}, source="fair")
+    rows = fair + styled_pairs(1500, {"bold": 4}, 1, source="fond")
+    figures = prefdata.inspect(rows).figures
+    assert any("differs by source" in item for item in figures["advice"])
+    after = made.read_lines(Path(follow(figures, rows, tmp_path)[1]))
+    for source in ("fair", "fond"):
+        assert share_with_more([r for r in after if r["source"] == source], "bold") == 0.5
+
+    alike = [row | {"source": f"s{n % 8}"} for n, row in enumerate(rows)]
+    assert prefdata.inspect(alike).figures["style"]["balance_within"] is None
+
+
+def test_a_bias_that_the_advice_cannot_remove_is_named():
+    rows = [
+        row | {"source": f"s{bold}", "topic": f"t{lists}"}
+        for seed, (bold, lists) in enumerate([(4, 4), (4, -4), (-4, 4), (-4, -4)])
+        for row in styled_pairs(400, {"bold": bold, "list_items": lists}, seed)
+    ]
+    advice = prefdata.inspect(rows, by=["source", "topic"]).figures["advice"]
+    left = [item for item in advice if "Balancing in each source leaves" in item]
+    assert all("by topic" in item for item in left) and any("list items" in item for item in left)

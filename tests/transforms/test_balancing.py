@@ -208,3 +208,11 @@ def test_measures_to_balance_on_do_not_overrule_no_balance(rows, tmp_path, capsy
     flags = ["--text", "--balance-on", "bold", "--no-balance", "--out", str(tmp_path / "out.jsonl")]
     assert prefdata.cli.main(["prepare", str(file), *flags]) != 0
     assert "--balance-on does nothing without --balance" in capsys.readouterr().err
+
+
+def test_no_balance_gives_a_recipes_baseline(rows, tmp_path):
+    file, out = write_jsonl(tmp_path / "pairs.jsonl", rows[:90]), tmp_path / "out.jsonl"
+    (recipe := tmp_path / "recipe.toml").write_text('balance_on = ["bold"]\nbalance_max_gap = 5')
+    flags = ["--recipe", str(recipe), "--no-balance", "--text", "--out", str(out)]
+    assert prefdata.cli.main(["prepare", str(file), *flags]) == 0
+    assert len(out.read_text().splitlines()) == 90

@@ -97,7 +97,8 @@ def _measured(file: str | dict[str, str], settings: Settings) -> Any:
     if TOKENS in settings.measure:
         require(settings.tokenizer, "The measure `tokens` needs --tokenizer NAME.")
         table = with_reply_tokens(table, str(settings.tokenizer))
-    return {name: table} if name else table
+    models = table["model"].unique().to_pylist()
+    return {name or models[0]: table} if name or len(models) == 1 else table
 
 
 def _named(argument: str) -> str | dict[str, str]:

@@ -13,6 +13,7 @@ from prefdata.errors import PrefdataError, require
 from prefdata.evalsets.as_given import as_given, plain_rows
 from prefdata.formats.packs import SIDES
 from prefdata.formats.results import Results, results_of, type_of
+from prefdata.formats.sets import GAP_IN
 from prefdata.measures import word_counts
 from prefdata.pipeline import own_measures
 from prefdata.schema import Messages, in_input_order
@@ -44,6 +45,11 @@ def plain_scores(source: Any, name: str, notes: list[str]) -> Iterator[Results]:
             notes.append(f"{name}: some of its {read['in']:,} rows gave no pair ({listed}).")
         if others := tables.result.counts[-1]["figures"]:
             notes.append(f"{name}: the scores are those in {' and '.join(others)}.")
+        notes += (
+            f"{name}: `{GAP_IN}{measure}` is not used beside the replies' text. Give both sides' "
+            f"values, as in --measure {measure}=CHOSEN_COLUMN,REJECTED_COLUMN."
+            for measure in tables.result.counts[-1]["skipped"]
+        )
         loaders = tables.loaders("rows", fewest_rows=1)
         require(loaders, f"{name} has no pair to report on. Dropped: {dropped}. Check its rows.")
         for load in loaders:
@@ -77,6 +83,9 @@ def _scores(
     columns = {
         name: rows[name] for name in rows.column_names if type_of("scores", name) is not None
     }
+    for name in table.column_names:
+        if name.startswith(GAP_IN) and name not in columns:
+            tally.count("skipped", name.removeprefix(GAP_IN))
     for side in SIDES:
         require(f"{side}_score" in fields, f"The pairs have no column `{side}_score`. Add that.")
         if plain_name(found := fields[f"{side}_score"].name) != f"{side}_score":

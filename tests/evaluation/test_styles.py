@@ -137,6 +137,23 @@ def test_text_in_a_column_named_like_a_measure_is_passed_over(rows, suffix, tmp_
     assert any("`measure_unit`" in warning for warning in warned)
 
 
+def test_a_gap_beside_the_text_is_said_to_be_unused_and_the_remedy_works(rows, command, tmp_path):
+    tones = [{"won": n % 3, "lost": n % 2, "gap_in_tone": n % 3 - n % 2} for n in range(200)]
+    pairs = [a | b for a, b in zip(scored(rows[:200], scorer()), tones, strict=True)]
+    file = made.write_lines(tmp_path / "m.jsonl", pairs)
+    for flags, is_used in (((), False), (("--measure", "tone=won,lost"), True)):
+        report = json.loads(command("report", file, *flags, "--json").out)
+        assert ("tone" in report["styles"]) == is_used
+        assert any("`gap_in_tone` is not used" in note for note in report["notes"]) != is_used
+
+
+def test_notes_on_measured_generations_name_their_model(command, tmp_path):
+    replies = [{"prompt": "Q", "output": "Yes"}, {"prompt": "R", "output": None}]
+    file = made.write_lines(tmp_path / "tuned.jsonl", replies)
+    report = json.loads(command("report", file, "--measure", "size=LENGTH(text)", "--json").out)
+    assert "tuned: 1 of 2 rows have no result (no reason given: 1)." in report["notes"]
+
+
 def test_a_gap_that_is_no_number_is_named(rows):
     facts = prefdata.evalset("plain", rows[:9]).collect().to_pylist()
     scores = made.scored(facts, scorer())

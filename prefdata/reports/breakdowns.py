@@ -85,13 +85,15 @@ def _each_style(
     biased = [
         m for m, own in styles.items() if m != "tokens" and _verdict(own) in ("more", "fewer")
     ]
-    biased.sort(key=lambda measure: -abs(styles[measure].metrics["picks_more"].samples[0] - 0.5))
-    styles = {measure: styles[measure] for measure in measures.shown if measure in styles}
-    for measure in [m for m in styles if m not in (biased[0], "tokens")] if biased else ():
-        again = StyleFigures(measure, scorer, resampler, also_even=biased[0])
+    shown = {measure: styles[measure] for measure in measures.shown if measure in styles}
+    if not biased:
+        return shown
+    strongest = max(biased, key=lambda m: abs(styles[m].metrics["picks_more"].samples[0] - 0.5))
+    for measure in [m for m in shown if m not in (strongest, "tokens")]:
+        again = StyleFigures(measure, scorer, resampler, also_even=strongest)
         if again.metrics["picks_more"].rows >= FEW_PAIRS:
-            styles[measure] = again
-    return styles
+            shown[measure] = again
+    return shown
 
 
 def _verdict(figures: StyleFigures) -> str:

@@ -71,7 +71,7 @@ def _figures(inputs: Inputs, seed: int, on: list[str]) -> dict[str, Any]:
             f"Unknown measure {name!r}. Choose from: {', '.join(known)}. For another, give "
             "--measure to `evalset`, or here if the results are beside their replies' text.",
         )
-    lengths, styles = [n for n in on if n in PARTS], [n for n in on if n not in PARTS]
+    lengths, asked_for = [n for n in on if n in PARTS], [n for n in on if n not in PARTS]
     require(len(lengths) < 2, f"Name at most one of {', '.join(PARTS)}. The default is all.")
     if lengths:
         pairs = pairs.each(lambda part: _measured_by(part, lengths[0]))
@@ -92,16 +92,16 @@ def _figures(inputs: Inputs, seed: int, on: list[str]) -> dict[str, Any]:
 
     metrics = metrics_of(measured, METRICS)
     biases = length_biases(scorers, metrics)
-    shown = styles_of(pairs, styles)
+    styles = styles_of(pairs, asked_for)
     return {
         "format_version": FORMAT_VERSION,
         "resamples": RESAMPLES,
         "seed": seed,
         "length_bias": {name: gravest(each.values()) for name, each in biases.items()},
         "length_bias_by_measure": biases,
-        **of_styles(scorers, shown, resampler),
-        "reply_styles": of_replies(inputs.generations, styles, resampler),
-        "sources": of_sources(pairs, list(models), shown, resampler, inputs.notes),
+        **of_styles(scorers, styles, resampler),
+        "reply_styles": of_replies(inputs.generations, asked_for, resampler),
+        "sources": of_sources(pairs, list(models), styles, resampler, inputs.notes),
         "metrics": metrics,
         "pick_the_longer": _pick_the_longer(pairs, inputs.scored, resampler),
         "curves": curves_of(measured),

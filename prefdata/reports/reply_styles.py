@@ -49,10 +49,10 @@ def with_shared_measures(generations: pl.DataFrame, notes: list[str]) -> pl.Data
             generations = generations.drop(column)
             continue
         is_known = pl.col(column).is_finite().fill_null(False)
-        is_missing = ~is_known & is_known.any().over("model")
-        if lacking := generations.filter(is_missing)["key"].n_unique():
+        missing = generations.filter(~is_known & is_known.any().over("model"))["key"]
+        if lacking := missing.n_unique():
             notes.append(f"`{column}` leaves out {lacking:,} prompts where a model has no number.")
-        is_shared = is_known & ~pl.col("key").is_in(generations.filter(is_missing)["key"].implode())
+        is_shared = is_known & ~pl.col("key").is_in(missing.implode())
         generations = generations.with_columns(pl.when(is_shared).then(column))
     return generations
 
@@ -84,7 +84,7 @@ def of_replies(
 ) -> dict[str, Any]:
     """With no limit set. Unless asked for, a style that no model writes is left out."""
     rows = generations.filter(pl.col("direction").is_null())
-    counted, styles = _counted(rows.to_arrow()), {}
+    counted, styles = _counted(rows.select("output", "word_counter").to_arrow()), {}
     for measure in reply_measures(rows):
         values = rows.get_column(MEASURE + measure, default=None)
         values = counted[measure] if values is None else values

@@ -36,7 +36,7 @@ def prepare(data, count, method, model, folder):
     count = min(len(table), count // (_MADE_BY_RCBT if method == "rcbt" else 1))
     sample = table.take(np.random.default_rng(0).choice(len(table), count, replace=False))
     pairs = prefdata.read(sample.select(["prompt", "chosen", "rejected"]))
-    pairs = pairs.rcbt() if method == "rcbt" else pairs
+    pairs = pairs.rcbt(arms="published") if method == "rcbt" else pairs
     tokenized = pairs.tokenize(model, chat_template="plain", max_length=2048)
     (tokenized.poet() if method == "poet" else tokenized).pack(4096).write(folder)
     return prefdata.open_shards(folder).manifest["splits"]["train"]
@@ -102,7 +102,10 @@ def compare(case, arguments, device):
         job = {"shards": shards, "model": model, "objective": objective, "batch_size": batch_size}
         trial_steps = max(1, split["pairs"] // batch_size // 10)
         settings = arguments.trl or best_of_trl(job, clock, trial_steps)
-        jobs = {"TRL": ("trl", job | {"trl": settings}), "prefdata": ("prefdata", job)}
+        jobs = {
+            "TRL": ("trl", job | {"trl": settings}),
+            "prefdata": ("prefdata", job | {"stop_weight": 0}),
+        }
         if objective == "dpo" and arguments.stop_term:
             jobs["prefdata, with the stop term"] = ("prefdata", job | {"stop_weight": 1})
         # In turns, so that a change in the machine's speed meets all alike.

@@ -252,7 +252,8 @@ class Pairs(Rows):
 
     @takes(RcbtSettings)
     def rcbt(self, settings: RcbtSettings) -> "Pairs":
-        """Add Rc-BT's two pairs to each pair. They hold a reply fixed, and vary a word limit."""
+        """Add Rc-BT's pairs to each pair, which teach a model to follow word limits."""
+        settings = dataclasses.replace(settings, both=settings.adds_both)
         if not (settings.chosen_share and settings.rejected_share):
             lesson = "bad" if settings.chosen_share else "good"
             logger.warning("one arm of Rc-BT alone only teaches that an instruction is %s", lesson)

@@ -35,26 +35,24 @@ class Remedy(NamedTuple):
         return self._replace(prepare=f"{self.prepare} --balance-within {shlex.quote(column)}")
 
 
-_CROSSED = "--rcbt --rcbt-arms crossed"
-
-POLICY = Remedy("a policy", "--poet", "--objective dpo --stop-weight 1")
+POLICY = Remedy("a policy", "--poet", "--objective dpo")
 REWARD_MODEL = Remedy("a reward model", "--balance", "--objective reward", "reward-")
+POLICY_WITH_LIMITS = Remedy("a policy that also follows word limits", "--poet --rcbt", POLICY.fit)
+POLICY_THAT_REASONS = Remedy("a policy that reasons", "--balance", POLICY.fit)
 REWARD_MODEL_OF_ALL_PAIRS = REWARD_MODEL._replace(
-    goal="a reward model, where balancing would drop most pairs", prepare="--poet --poet-eos drop"
-)
-POLICY_WITH_LIMITS = POLICY._replace(
-    goal="a policy that also follows word limits", prepare=f"--poet {_CROSSED}"
+    goal="a reward model, where balancing would drop most pairs", prepare="--poet"
 )
 REWARD_MODEL_WITH_LIMITS = REWARD_MODEL._replace(
-    goal="a reward model that also follows word limits", prepare=f"--balance {_CROSSED}"
+    goal="a reward model that also follows word limits", prepare="--balance --rcbt"
 )
 # With flags that other trainers have equivalents of.
 WITHOUT_A_STOP_TERM = Remedy(
-    "a policy, in a trainer with no stop term", "--balance", "--objective dpo --nll-weight 1"
+    "a policy, in a trainer with no stop term",
+    "--balance",
+    "--objective dpo --stop-weight 0 --nll-weight 1",
 )
-POLICY_THAT_REASONS = WITHOUT_A_STOP_TERM._replace(goal="a policy that reasons")
 REMEDIES = (
-    *(POLICY, POLICY_WITH_LIMITS, WITHOUT_A_STOP_TERM),
+    *(POLICY, POLICY_WITH_LIMITS, POLICY_THAT_REASONS, WITHOUT_A_STOP_TERM),
     *(REWARD_MODEL, REWARD_MODEL_OF_ALL_PAIRS, REWARD_MODEL_WITH_LIMITS),
     *(
         each.and_style(["words", "bold"])._replace(goal=f"{each.goal}, where bold text wins too")
@@ -70,10 +68,10 @@ def for_another_trainer(cross_entropy: str, *, has_rcbt: bool) -> str:
     """What to tell a user who takes POET's pairs to a trainer with this `cross_entropy` setting."""
     problem = (
         "DPO on POET's pairs with no stop term tends to give longer replies, many of which never "
-        "end, and only prefdata-train has that term"
+        "end. Of other trainers, only prefdata.exports.trl.DPOTrainer has that term"
     )
     if has_rcbt:  # The cross-entropy would there reach prompts and rejected replies.
-        return f"{problem}. With Rc-BT's pairs we know no substitute: train there, or check replies"
+        return f"{problem}. With Rc-BT's pairs we know no substitute: use it, or check replies"
     return (
         f"{problem}. Here, prefer prepare {WITHOUT_A_STOP_TERM.prepare} to --poet, and add the "
         f"chosen side's cross-entropy with {cross_entropy}"

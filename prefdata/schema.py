@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest, xxh3_128_digest, xxh3_128_hexdigest
 
 from prefdata.conversation import Conversation, Message
-from prefdata.formats.packs import RC_KINDS, SIDES
+from prefdata.formats.packs import INSTRUCTED, RCBT_KINDS, SIDES
 from prefdata.support.spans import (
     Floats,
     Ints,
@@ -102,8 +102,8 @@ def group_numbers(table: pa.Table) -> Ints:
 
 
 def with_rc_partners(table: pa.Table, reasons: dict[str, Mask]) -> dict[str, Mask]:
-    """Rc-BT's two pairs go together: one alone teaches that an instruction is bad, or good."""
-    is_rc = is_kind(table, *RC_KINDS)
+    """Rc-BT's pairs go together: one alone teaches that an instruction is bad, or good."""
+    is_rc = is_kind(table, *RCBT_KINDS)
     lost = is_rc & np.any(list(reasons.values()), axis=0)
     groups = group_numbers(table)
     return reasons | {"rc_partner_dropped": is_rc & np.isin(groups, groups[lost])}
@@ -244,10 +244,7 @@ def with_identity(table: pa.Table) -> pa.Table:
 
 def instructed_sides(table: pa.Table) -> dict[str, Mask]:
     """For each side, the rows whose prompt there carries the instruction."""
-    return {
-        "chosen": is_kind(table, "rc_rejected", "lift"),
-        "rejected": is_kind(table, "rc_chosen", "lift"),
-    }
+    return {side: is_kind(table, *kinds) for side, kinds in INSTRUCTED.items()}
 
 
 def side_prompts(table: pa.Table) -> dict[str, pa.Array]:

@@ -1,7 +1,7 @@
 """Pipelines of tokenized and of packed pairs."""
 
 import dataclasses
-import logging
+import functools
 from typing import Any, Literal
 
 from prefdata.engine.commit import publish
@@ -10,6 +10,8 @@ from prefdata.engine.outputs import with_outputs
 from prefdata.engine.plan import Plan, Step
 from prefdata.errors import import_extra, require, require_choice
 from prefdata.exports.export import converted
+from prefdata.exports.frames import RESPONSE_COLUMNS, to_dataset
+from prefdata.exports.origins import Origin
 from prefdata.formats.shards import Shards, open_shards
 from prefdata.lazy import Pipeline, Rows
 from prefdata.steps.pack import fill_packs
@@ -22,8 +24,6 @@ from prefdata.support.arguments import checked
 from prefdata.support.settings import takes
 from prefdata.support.storage import Location, StrPath
 from prefdata.support.terminal import Progress
-
-logger = logging.getLogger(__name__)
 
 
 class TokenizedPairs(Rows):
@@ -42,16 +42,14 @@ class TokenizedPairs(Rows):
 
     @checked
     def to_dataset(self) -> Any:
-        """The rows as a `datasets.Dataset`, with prompts and responses apart.
+        """The rows as a `datasets.Dataset`, for `prefdata.exports.trl.DPOTrainer`.
 
-        It suits `prefdata.exports.trl.DPOTrainer`. For TRL's own trainers, use `to_trl`.
+        The responses are in `chosen_response_ids` and `rejected_response_ids`, since TRL's own
+        trainers take `chosen_ids` for a whole sequence. For those trainers, use `to_trl`.
         """
-        logger.warning(
-            "`chosen_ids` and `rejected_ids` hold the responses alone, as prefdata's DPOTrainer "
-            "takes them. TRL's RewardTrainer would train on them with no prompts: for TRL's own "
-            'trainers, call to_trl("reward") or to_trl("dpo")'
-        )
-        return super().to_dataset()
+        datasets = import_extra("datasets", "datasets")
+        pairs = self._origin().with_preparation(self.collect())
+        return to_dataset(datasets, pairs.rename_columns(RESPONSE_COLUMNS))
 
     @checked
     def to_trl(
@@ -68,13 +66,13 @@ class TokenizedPairs(Rows):
         require_choice("trainer", trainer, ("reward", "dpo"))
         datasets = import_extra("datasets", "datasets")
         choices = {"ignore_weights": ignore_weights, "drop_inexact": drop_inexact}
-        return datasets.Dataset(converted(self._plan, self.collect, f"trl-{trainer}", **choices))
+        return datasets.Dataset(converted(self._origin(), f"trl-{trainer}", **choices))
 
     @takes(PoetSettings)
     def poet(self, settings: PoetSettings) -> "TokenizedPairs":
         """Score both sides of each ordinary pair on as many tokens as the shorter has."""
         require(not self._heads, "Call poet() before head(), since it decides which pairs fit.")
-        # Format version 1 was released with the endings left on instructed pairs.
+        # See `upgrade.has_mixed_endings`.
         revision = int(settings.eos == "drop" and self._plan.is_augmented)
         step = Step("poet", cut_to_shorter, settings, revision=revision)
         return TokenizedPairs(self._once(step), self._limit)
@@ -85,6 +83,9 @@ class TokenizedPairs(Rows):
         length = settings.length or max(4096, 2 * self._limit.settings.max_length)
         step = Step("pack", fill_packs, dataclasses.replace(settings, length=length))
         return PackedPairs(self._whole_plan().then(step))
+
+    def _origin(self) -> Origin:
+        return Origin.of_pipeline(self._plan, functools.cache(self.collect), self.counts)
 
     def _whole_plan(self) -> Plan:
         return self._plan.then(self._limit, *self._heads)

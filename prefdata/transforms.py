@@ -17,13 +17,13 @@ from prefdata.formats.packs import SIDES
 from prefdata.measures import with_word_counts
 from prefdata.schema import CONVERSATION_COLUMNS, ORDER, TIED, Messages, with_column, with_identity
 from prefdata.sources.reading import equal_scores_in
-from prefdata.steps.balance import balance_pairs, count_cells, place, share_cells
+from prefdata.steps.balance import balance_pairs, count_cells, share_cells
 from prefdata.steps.cautions import warn_of
 from prefdata.steps.clean import drop_duplicates, drop_unusable
 from prefdata.steps.lift import add_lift_pairs
 from prefdata.steps.limit import apply_limit
 from prefdata.steps.poet import cut_to_shorter
-from prefdata.steps.rcbt import Histogram, add_rcbt_pairs
+from prefdata.steps.rcbt import add_rcbt_pairs
 from prefdata.steps.settings import (
     BalanceSettings,
     CleanSettings,
@@ -47,22 +47,10 @@ __all__ = ["balance", "clean", "dedup", "lift", "limit_length", "poet", "rcbt", 
 logger = logging.getLogger(__name__)
 
 
-# A pipeline works out these further settings by itself.
 @dataclass(frozen=True, kw_only=True)
 class _Split(SplitSettings):
     eval: float = like(SplitSettings, "eval")
     part: Literal["train", "eval", "sft"] = setting("train", "the part to return")
-    depth: int = setting(0, "how many splits these rows have been through already")
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Balance(BalanceSettings):
-    quotas: list[int] | None = setting(None, "for a part of the data: rows to keep of each cell")
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Rcbt(RcbtSettings):
-    corpus: Histogram | None = setting(None, "for a part of the data: the whole's (words, count)")
 
 
 @takes(CleanSettings)
@@ -82,29 +70,21 @@ def dedup(table: pa.Table | pa.RecordBatch) -> pa.Table:
 @takes(_Split)
 def split(table: pa.Table | pa.RecordBatch, settings: _Split) -> pa.Table:
     """Return one part of the pairs. No two parts share a first user turn."""
-    context = {"part": settings.part, "depth": settings.depth}
-    return _run("split", take_part, _text_pairs(table), settings, **context)
+    return _run("split", take_part, _text_pairs(table), settings, part=settings.part, depth=0)
 
 
-@takes(_Balance)
-def balance(table: pa.Table | pa.RecordBatch, settings: _Balance) -> pa.Table:
+@takes(BalanceSettings)
+def balance(table: pa.Table | pa.RecordBatch, settings: BalanceSettings) -> pa.Table:
     """Drop or weight pairs until the chosen side has more of each measure as often as less."""
     table = _ordinary_pairs("balance", table)
-    if settings.quotas is None:
-        (share,) = share_cells([count_cells(table, settings)], settings)
-        return _run("balance", balance_pairs, table, settings, **share)
-    require(not settings.weighted, "Give quotas, or weighted=True, and not both.")
-    # A bin has two quotas, for a chosen side that is not longer and for one that is.
-    by_cell = np.repeat(np.reshape(settings.quotas, (-1, 2)), (2, 1), axis=1).ravel()
-    one_measure = replace(settings, on=settings.measures[:1])
-    quotas = {key: by_cell[key[1]] for key in place(table, one_measure).keys}
-    return _run("balance", balance_pairs, table, one_measure, quotas=quotas)
+    (share,) = share_cells([count_cells(table, settings)], settings)
+    return _run("balance", balance_pairs, table, settings, **share)
 
 
-@takes(_Rcbt)
-def rcbt(table: pa.Table | pa.RecordBatch, settings: _Rcbt) -> pa.Table:
-    """Add Rc-BT's two pairs to each pair."""
-    return _run("rcbt", add_rcbt_pairs, _text_pairs(table), settings, corpus=settings.corpus)
+@takes(RcbtSettings)
+def rcbt(table: pa.Table | pa.RecordBatch, settings: RcbtSettings) -> pa.Table:
+    """Add Rc-BT's pairs to each pair."""
+    return _run("rcbt", add_rcbt_pairs, _text_pairs(table), settings)
 
 
 @takes(LiftSettings)

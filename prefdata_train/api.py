@@ -30,8 +30,10 @@ def fit(
     alpha: float | None = FitSettings.alpha,
     gamma_beta_ratio: float | None = FitSettings.gamma_beta_ratio,
     rc_scoring: Literal["joint", "response"] | None = FitSettings.rc_scoring,
-    stop_weight: float = FitSettings.stop_weight,
-    nll_weight: float = FitSettings.nll_weight,
+    rc_both_weight: float | None = FitSettings.rc_both_weight,
+    stop_weight: float | None = FitSettings.stop_weight,
+    stop_form: Literal["hold", "likelihood"] = FitSettings.stop_form,
+    nll_weight: float | None = FitSettings.nll_weight,
     batch_size: int = FitSettings.batch_size,
     epochs: int | None = FitSettings.epochs,
     max_steps: int | None = FitSettings.max_steps,
@@ -58,14 +60,13 @@ def fit(
     reference_cache: StrPath | None = FitSettings.reference_cache,
     tensorboard: bool = FitSettings.tensorboard,
     wandb: str | None = FitSettings.wandb,
-    **settings: Any,
 ) -> dict[str, Any]:
     """Train, or resume, and return the last step's metrics with the saved model's path.
 
     `model` and `out` are required. `objective` is a name, or an `Objective` that holds a loss of
     your own.
     """
-    values = as_plain(locals() | settings, "objective", "settings")
+    values = as_plain(locals(), "objective")
     values["shards"] = str(shards.folder) if isinstance(shards, Prepared) else values["shards"]
     checked = convert(values, FitSettings, "Settings")
     require_train_extra()

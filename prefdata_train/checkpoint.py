@@ -10,6 +10,7 @@ import functools
 import itertools
 import json
 import os
+import shlex
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +22,10 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from prefdata.errors import PrefdataError, Resumable, require
+from prefdata.formats.upgrade import run_identity_today
+from prefdata.support.settings import flag, settings_of, spelled
 from prefdata.support.storage import Location
+from prefdata_train.config import FitSettings
 from prefdata_train.engine import MOMENTS, Engine
 from prefdata_train.model import checksum
 
@@ -53,11 +57,8 @@ class RunFolder:
             f"{self.path} exists, and is not a run of prefdata-train. Choose another --out.",
         )
 
-    def claim(self, identity: Values, defaults: Values, settings: Values) -> None:
-        """Lock the folder, and refuse it if it holds the work of a run with another `identity`.
-
-        A setting that is newer than that run had its value in `defaults` then.
-        """
+    def claim(self, identity: Values, settings: Values) -> None:
+        """Lock the folder, and refuse it if it holds the work of a run with another `identity`."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             self._lock.acquire()
@@ -65,31 +66,30 @@ class RunFolder:
             raise PrefdataError(
                 f"Another process is training in {self.path}. Wait, or choose another --out."
             ) from error
-        identity, defaults = json.loads(json.dumps([identity, defaults]))
-        if not self._has_work():
+        identity = json.loads(json.dumps(identity))
+        if not self.has_work():
             record = {"format_version": FORMAT_VERSION, "identity": identity, "settings": settings}
             Location.of(self._record).write_json(record, durable=True)
-        stored = defaults | self.stored_identity()
-        changes = [
-            f"{key} was {stored.get(key)} and is now {identity.get(key)}"
-            for key in sorted(stored.keys() | identity.keys())
-            if stored.get(key) != identity.get(key)
-        ]
+        stored = run_identity_today(self.stored_identity())
+        keys = sorted(
+            k for k in stored.keys() | identity.keys() if stored.get(k) != identity.get(k)
+        )
+        changes = (f"{key} was {stored.get(key)} and is now {identity.get(key)}" for key in keys)
         require(
-            not changes,
+            not keys,
             f"{self.path} holds a different run: {'; '.join(changes)}. "
-            "Use the settings in its run.json to resume it, or choose another --out.",
+            f"{_how_to_resume({key: stored.get(key) for key in keys})}, or choose another --out.",
         )
 
     def release(self) -> None:
         self._lock.release()
 
-    def _has_work(self) -> bool:
+    def has_work(self) -> bool:
         return bool(self.model.exists() or self.checkpoints.exists() or self.history())
 
     def recorded_model(self) -> str | None:
         """The fingerprint of the model that the work here started from, if there is any work."""
-        return self.stored_identity().get("model") if self._has_work() else None
+        return self.stored_identity().get("model") if self.has_work() else None
 
     def stored_identity(self) -> Values:
         return self._stored("identity")
@@ -126,6 +126,21 @@ class RunFolder:
         """Forget the metrics of steps after `step`, which will run again."""
         kept = "".join(json.dumps(row) + "\n" for row in self.history() if row["step"] <= step)
         Location.of(self.metrics).write_bytes(kept.encode(), durable=True)
+
+
+def _how_to_resume(stored: Values) -> str:
+    """`stored` has the run's own value of everything that differs."""
+    known = settings_of(FitSettings)
+    if "joint_scoring" in stored:
+        stored["rc_scoring"] = None if stored.pop("joint_scoring") else "response"
+    if stored.keys() - (known.keys() - {"shards", "model"}):
+        return "Use the inputs and settings in its run.json to resume it"
+    given = {key: value for key, value in stored.items() if value not in (None, [])}
+    flags = {
+        "pass": shlex.join(spelled(known.values(), given)),
+        "leave out": " ".join(flag(key) for key in stored if key not in given),
+    }
+    return "To resume it, " + " and ".join(f"{do} {own}" for do, own in flags.items() if own)
 
 
 def staging_for(target: Path) -> Path:

@@ -47,10 +47,26 @@ class FitSettings:
     rc_scoring: Literal["joint", "response"] | None = _loss(
         None, "what a policy scores in Rc-BT pairs (default: joint, the prompt and the response)"
     )
-    stop_weight: float = _loss(
-        0.0, "weight of the stop term, which keeps a policy ending its replies; try 1", metavar="W"
+    rc_both_weight: float | None = _loss(
+        None,
+        "weight of Rc-BT's fourth pair: more keeps quality under a limit, less meets more limits "
+        "(default: 2 with the stop term, 0.5 for a reward model, else 1)",
+        metavar="W",
     )
-    nll_weight: float = _loss(0.0, "weight of the chosen side's cross-entropy", metavar="W")
+    stop_weight: float | None = _loss(
+        None,
+        "strength of the stop term, which keeps a policy ending its replies; 0 gives the published "
+        "method (default: 1 if the shards had a length treatment, else 0)",
+        metavar="W",
+    )
+    stop_form: Literal["hold", "likelihood"] = _loss(
+        "hold", "hold: stop as the starting model does. likelihood: stop where the data does"
+    )
+    nll_weight: float | None = _loss(
+        None,
+        "weight of the chosen side's cross-entropy (default: a little, with the stop term)",
+        metavar="W",
+    )
 
     batch_size: int = _steps(64, "pairs in a step, over all ranks", metavar="PAIRS")
     epochs: int | None = _steps(None, "passes over the data (default: 1, or up to --max-steps)")
@@ -106,6 +122,10 @@ class FitSettings:
                 require(valid, f"{flag(name)} must be {bound}, not {value}.")
         for name in ("lora_alpha", "lora_targets", "lora_merge"):
             require(self.lora_rank or not getattr(self, name), f"{flag(name)} needs --lora-rank.")
+
+    @property
+    def alpha_of_lora(self) -> float | None:
+        return self.lora_alpha or (self.lora_rank and 2 * self.lora_rank)
 
 
 # Other numbers may be 0.

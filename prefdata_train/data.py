@@ -1,36 +1,23 @@
-"""What each step trains on: its groups, and the starting model's scores for them.
-
-The order depends on the seed and the epoch alone.
-"""
+"""The groups that each step trains on. Their order depends on the seed and the epoch alone."""
 
 import functools
 import heapq
 import itertools
-import logging
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
-import xxhash
-from torch import Tensor
 
-from prefdata.errors import require
 from prefdata.formats.context import Context
+from prefdata.formats.endings import groups_without_endings
 from prefdata.formats.manifest import PACK_FOLDERS
 from prefdata.formats.packs import SIDES, groups_of
 from prefdata.formats.shards import Shards, files_in, read_row_groups
-from prefdata.support.spans import Ints, numbers, offsets_of
-from prefdata.support.storage import Location, digest
+from prefdata.support.spans import Ints, Spans, numbers, offsets_of
+from prefdata.support.storage import Location
 from prefdata_train.forward.batches import segment_table
 
-logger = logging.getLogger(__name__)
-
-_REFERENCE_VERSION = 1
 # Row groups shuffled together: about 64 MB of ids with 4,096-token packs.
 WINDOW = 64
 
@@ -43,6 +30,7 @@ class Step:
 
     groups: pa.RecordBatch
     pair_numbers: Ints  # Each pair's place in the split as stored.
+    first_slots: Ints  # How many `slots` the pairs before it have there.
 
     @functools.cached_property
     def pairs(self) -> pa.StructArray:
@@ -60,6 +48,16 @@ class Step:
         sides = (Context.of(self.pairs, s).scored(self.fact(f"{s}_length")) for s in SIDES)
         return np.stack(list(sides), axis=1)
 
+    @functools.cached_property
+    def slots(self) -> Ints:
+        return slots_of(self.pairs)
+
+    def slots_in(self, rows: Ints) -> Ints:
+        """Where these pairs' values are, among the step's `Scores.stop_odds`."""
+        counts = self.slots.sum(1)
+        every = np.arange(counts.sum(), dtype=np.int32)
+        return Spans(every, offsets_of(counts)[:-1], counts)[rows].flatten().astype(np.int64)
+
     @property
     def sizes(self) -> Ints:
         return numbers(self.groups["tokens"].value_lengths())
@@ -73,6 +71,12 @@ class Step:
         for members in (bins + [[]] * (-len(bins) % ranks))[rank::ranks]:
             rows = [row for group in members for row in range(first[group], first[group + 1])]
             yield self.groups.take(pa.array(members, pa.int64())), np.array(rows, np.int64)
+
+
+def slots_of(pairs: pa.StructArray) -> Ints:
+    """[pairs, 2]: how many of `Scores.stop_odds` each side has."""
+    lengths = [numbers(pairs.field(f"{side}_length")) for side in SIDES]
+    return np.stack(lengths, axis=1).astype(np.int64) + 1
 
 
 def balance(sizes: Ints, ranks: int, limit: int) -> list[list[int]]:
@@ -106,11 +110,13 @@ def _fill_padded(groups: pa.RecordBatch, limit: int) -> list[list[int]]:
 class Split:
     """A split's packs. It keeps a pair count for each group, and one window of token ids."""
 
-    def __init__(self, shards: Shards, name: str) -> None:
-        self.name = name
+    def __init__(self, shards: Shards, name: str, ending: Sequence[int] = ()) -> None:
+        """An `ending` is taken off the replies as they are read."""
+        self.name, self._ending = name, ending
         self.longest_sequence = self.largest_group = 0
         self._blocks: list[tuple[Location, int]] = []
         self._counts: list[Ints] = []
+        self._first_slot = [0]
         for file in files_in(shards, PACK_FOLDERS[name]):
             outlines = read_row_groups(
                 file, columns=["segment_lengths", "segment_parents", "pairs"]
@@ -125,15 +131,25 @@ class Split:
     def _note(self, groups: pa.RecordBatch) -> None:
         counts = numbers(groups["pairs"].value_lengths())
         self._counts.append(counts.astype(np.min_scalar_type(counts.max())))
+        self._first_slot.append(self._first_slot[-1] + slots_of(groups["pairs"].flatten()).sum())
         lengths, _, positions, first_segment = segment_table(groups)
         self.longest_sequence = max(self.longest_sequence, int((positions + lengths).max()))
         sizes = np.add.reduceat(lengths, first_segment[:-1])
         self.largest_group = max(self.largest_group, int(sizes.max()))
 
-    def _decode_block(self, block: int) -> tuple[pa.RecordBatch, Ints]:
+    def _decode_block(self, block: int) -> tuple[pa.RecordBatch, Ints, Ints]:
+        """Its groups, each group's first pair in it, and each pair's first slot in the split."""
         file, index = self._blocks[block]
         (packs,) = read_row_groups(file, [index])
-        return groups_of(packs), self._first_pair[block] + offsets_of(self._counts[block])
+        groups = groups_of(packs)
+        if self._ending:
+            groups = groups_without_endings(groups, self._ending, self.name)
+        slots = offsets_of(slots_of(groups["pairs"].flatten()).sum(1))
+        return groups, offsets_of(self._counts[block]), self._first_slot[block] + slots
+
+    def weightless_pairs(self) -> int:
+        blocks = (self._read_block(block)[0] for block in range(len(self._blocks)))
+        return sum(int((numbers(g["pairs"].flatten().field("weight")) == 0).sum()) for g in blocks)
 
     def epoch(self, seed: int, epoch: int, batch_size: int) -> Iterator[list[Place]]:
         """Every group once, in steps as near to `batch_size` pairs as whole groups allow."""
@@ -157,12 +173,14 @@ class Split:
             yield from (places[index] for index in random.permutation(len(places)))
 
     def read(self, places: list[Place]) -> Step:
-        groups, pair_numbers = [], []
+        groups, pair_numbers, first_slots = [], [], []
         for block, group in places:
-            stored, first = self._read_block(block)
+            stored, first, slots = self._read_block(block)
+            pairs = np.arange(first[group], first[group + 1])
             groups.append(stored.slice(group, 1))
-            pair_numbers.append(np.arange(first[group], first[group + 1]))
-        return Step(pa.concat_batches(groups), np.concatenate(pair_numbers))
+            pair_numbers.append(self._first_pair[block] + pairs)
+            first_slots.append(slots[pairs])
+        return Step(pa.concat_batches(groups), *map(np.concatenate, (pair_numbers, first_slots)))
 
 
 @dataclass(frozen=True)
@@ -193,64 +211,3 @@ class Schedule:
     def first_epoch(self) -> "Schedule":
         """The steps that hold every pair that the run will see."""
         return Schedule(self.split, self.seed, self.batch_size, 1, self.max_steps)
-
-
-class Reference:
-    """The starting model's scores, computed once and kept on disk: a record for each pair.
-
-    All that the values depend on is in the file's name.
-    """
-
-    def __init__(
-        self, folder: Path, schedule: Schedule, depends_on: dict[str, Any], columns: int
-    ) -> None:
-        """`columns` says how many of the scorer's are kept."""
-        self.columns = columns
-        # A record that was never written, was torn by a crash or has rotted fails its checksum.
-        self._record = np.dtype([("scores", "<f8", (2, columns)), ("checksum", "<u8")])
-        self.schedule = schedule.first_epoch()
-        self._key = digest([_REFERENCE_VERSION, schedule.split.name, depends_on])[:32]
-        self._path = folder / f"{schedule.split.name}-{self._key}.v{_REFERENCE_VERSION}.bin"
-
-    def __getitem__(self, step: Step) -> Tensor:
-        scores = self._read(step)
-        require(scores is not None, f"{self._path} was damaged. Run the same command to mend it.")
-        return torch.tensor(scores)
-
-    def missing_steps(self) -> set[int]:
-        stale = list(self._path.parent.glob(f"{self.schedule.split.name}-*.bin"))
-        if stale and self._path not in stale:
-            logger.info("%s is for another model, precision or data: computing anew.", stale[0])
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._path.touch()
-        steps = enumerate(self.schedule.steps())
-        return {number for number, (_, step) in steps if self._read(step) is None}
-
-    def _checksum(self, pair: int, scores: Any) -> int:
-        return xxhash.xxh3_64_intdigest(self._key.encode() + scores.tobytes(), seed=pair)
-
-    def _read(self, step: Step) -> Any:
-        size, pairs = self._record.itemsize, step.pair_numbers.tolist()
-        with self._path.open("rb") as file:
-            data = b"".join(os.pread(file.fileno(), size, n * size).ljust(size) for n in pairs)
-        records = np.frombuffer(data, self._record)
-        sums = [self._checksum(*entry) for entry in zip(pairs, records["scores"], strict=True)]
-        return records["scores"].copy() if sums == records["checksum"].tolist() else None
-
-    def write(self, step: Step, scores: Any) -> None:
-        with self._path.open("r+b") as file:
-            for pair, values in zip(step.pair_numbers.tolist(), scores, strict=True):
-                record = np.array((values, self._checksum(pair, values)), self._record)
-                os.pwrite(file.fileno(), record.tobytes(), pair * self._record.itemsize)
-
-
-@dataclass(frozen=True)
-class Data:
-    """Each step with its epoch, and with the reference's scores where the run needs them."""
-
-    schedule: Schedule
-    reference: Reference | None
-
-    def steps(self, start: int = 0) -> Iterator[tuple[int, Step, Tensor | None]]:
-        for epoch, step in self.schedule.steps(start):
-            yield epoch, step, self.reference[step] if self.reference else None

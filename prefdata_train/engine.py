@@ -24,7 +24,7 @@ from torch import Tensor
 from prefdata.errors import PrefdataError, require
 from prefdata_train.config import FitSettings
 from prefdata_train.forward.batches import Batch, make_groups
-from prefdata_train.forward.scorer import Scorer
+from prefdata_train.forward.scorer import Scorer, Scores
 
 T = TypeVar("T")
 
@@ -264,8 +264,8 @@ class Engine:
     def _clip(self, limit: float) -> None:
         self._norm = torch.nn.utils.clip_grad_norm_(self.trainable.values(), limit)
 
-    def __call__(self, batch: Batch) -> Tensor:
-        scores: Tensor = self._engine(batch)
+    def __call__(self, batch: Batch) -> Scores:
+        scores: Scores = self._engine(batch)
         return scores
 
     def backward(self, loss: Tensor) -> None:
@@ -300,7 +300,7 @@ class Engine:
         for name in self.trainable:
             self._write(name, "weight", stored(name, "weight"))
         # A step that moves nothing copies the weights to the model, and makes ZeRO-3's state.
-        self.backward(0 * self(FILLER).sum())
+        self.backward(0 * self(FILLER).sides.sum())
         self.step(0.0)
         for name, part in itertools.product(self.trainable, MOMENTS):
             self._write(name, part, stored(name, part))

@@ -3,8 +3,7 @@
 import functools
 import inspect
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,22 @@ import torch
 from torch import Tensor
 
 from prefdata.errors import require, require_choice
-from prefdata.formats.manifest import Manifest, has_mixed_endings
+from prefdata.formats.endings import require_one_ending
+from prefdata.formats.manifest import Manifest
 from prefdata.formats.packs import RC_KINDS
+from prefdata.formats.upgrade import has_mixed_endings
+from prefdata.stop_term import (
+    BOTH_WEIGHT,
+    ON_BY_DEFAULT,
+    Ending,
+    require_a_stop_token,
+    treats_length,
+)
 from prefdata.support.settings import flag
+from prefdata.support.spans import Floats
+from prefdata.tokens.rows import ChatEncoder, Ids
 from prefdata_train.config import FitSettings
 from prefdata_train.data import Step
-from prefdata_train.forward.scorer import Ending
 from prefdata_train.objectives import (
     LOSS_PARAMETERS,
     OBJECTIVES,
@@ -25,38 +34,20 @@ from prefdata_train.objectives import (
     Objective,
     Side,
 )
+from prefdata_train.terms import Terms
 
 logger = logging.getLogger(__name__)
 
-
-def stop_term(step: Step, scores: Mapping[str, Tensor]) -> Tensor:
-    """The likelihood of each side's length. A side that was cut says only "not yet"."""
-    words, limits, direction = map(step.fact, ("rejected_words", "word_limit", "direction"))
-    # A side that breaks its limit would teach breaking it. Such a side is never the chosen one.
-    breaks = np.where(direction == "less", words > limits, (direction == "more") & (words < limits))
-    chosen, rejected = scores["stop_logp"].unbind(1)
-    return -(chosen + rejected * torch.as_tensor(~breaks).to(rejected)) / 2
-
-
-def nll_term(step: Step, scores: Mapping[str, Tensor]) -> Tensor:
-    """Each pair's part of the cross-entropy, which is a mean over the step's chosen tokens."""
-    # Rc-BT's pairs prefer a prompt, not a reply: their chosen side may hold the worse reply.
-    counts, weights = ~np.isin(step.fact("kind"), RC_KINDS), step.fact("weight")
-    tokens = (counts * weights * step.scored_lengths[:, 0]).sum()
-    logps = scores["logp"][:, 0]
-    return -logps * torch.as_tensor(counts * weights.sum() / (tokens or 1)).to(logps)
-
-
-# What any pairwise policy loss can gain. The setting NAME_weight weighs each.
-TERMS = {"stop": stop_term, "nll": nll_term}
+_BOTH_WEIGHT_OF_REWARDS = 0.5  # At 1, a reward model is slow to learn limits.
 
 
 @dataclass(frozen=True)
 class Method:
     objective: Objective
     parameters: dict[str, Any]
-    term_weights: dict[str, float]  # Of the added terms that are in use.
-    joint: bool
+    terms: Terms
+    joint: bool = False
+    both_weight: float | None = None  # None if the shards have no such pair.
 
     @property
     def split(self) -> str:
@@ -80,14 +71,27 @@ class Method:
         )
         return losses
 
-    def weights(self, pair_weights: Tensor, chosen: Side) -> Tensor:
+    @torch.enable_grad()
+    def slopes(self, lengths: Tensor) -> Tensor:
+        """How hard the loss pulls on a token, in pairs whose sides of these lengths score alike."""
+        shifts = lengths.new_zeros(2, len(lengths)).requires_grad_()
+        tails = dict.fromkeys(("tail_logp", "tail_log_ratio"), 0 * lengths)
+        sides = (Side(length=lengths, logp=by - lengths, log_ratio=by, **tails) for by in shifts)
+        (gradient,) = torch.autograd.grad(self.losses(*sides).sum(), shifts)
+        return gradient.abs().sum(0)
+
+    def weights(self, step: Step) -> Floats:
         """Each pair's share of the mean. Cross-entropy is a mean over tokens."""
-        return pair_weights * chosen.length if self.split == "sft" else pair_weights
+        factors = step.scored_lengths[:, 0] if self.split == "sft" else np.ones(len(step.pairs))
+        if self.both_weight is not None:
+            factors = np.where(step.fact("kind") == "rc_both", self.both_weight, factors)
+        return np.asarray(step.fact("weight") * factors)
 
     def identity(self) -> dict[str, Any]:
         """What a resumed run must agree on."""
         objective = self.objective
         identity = {"objective": objective.name, **self.parameters, "joint_scoring": self.joint}
+        identity |= self.terms.identity() | {"rc_both_weight": self.both_weight}
         if not isinstance(objective, BuiltIn):
             source = _source_of(objective.loss)
             identity["custom_loss"] = [source, objective.reference, objective.whole_step]
@@ -118,7 +122,7 @@ def choose_method(objective: str | Objective, settings: FitSettings, manifest: M
         objective = OBJECTIVES[objective]
     require_choice("head", objective.head, ("policy", "reward", "odin"))
     name, shards, poet = objective.name, settings.shards, manifest["poet"]
-    is_policy, has_one_length = objective.head == "policy", poet and "within" not in poet
+    is_policy, has_one_length = objective.head == "policy", poet and poet["equal_lengths"]
 
     parameters = {
         key: value for key, value in objective.parameters.items() if key in LOSS_PARAMETERS
@@ -144,13 +148,19 @@ def choose_method(objective: str | Objective, settings: FitSettings, manifest: M
         f"--rc-scoring applies to policies with a reference, which {name} is not. Leave it out.",
     )
 
-    term_weights = {term: w for term in TERMS if (w := getattr(settings, f"{term}_weight"))}
-    method = Method(objective, parameters, term_weights, joint=False)
-    for term in term_weights:
+    method = Method(objective, parameters, Terms(0.0, "hold", 0.0))
+    for key in ("stop_weight", "nll_weight"):
         require(
-            method.compares_replies,
-            f"--{term}-weight adds to a policy's loss on pairs, which {name} is not. Leave it out.",
+            method.compares_replies or not getattr(settings, key),
+            f"{flag(key)} adds to a policy's loss on pairs, which {name} is not. Leave it out.",
         )
+    by_default = float(method.compares_replies and treats_length(manifest["recipe"]))
+    stop_weight = by_default if settings.stop_weight is None else settings.stop_weight
+    require(
+        stop_weight or settings.stop_form == FitSettings.stop_form,
+        "--stop-form does nothing without the stop term. Leave it out, or add --stop-weight 1.",
+    )
+    method = replace(method, terms=Terms(stop_weight, settings.stop_form, settings.nll_weight))
     split = manifest["splits"].get(method.split)
     remedy = "with --sft-fraction" if method.split == "sft" else "with smaller held-out fractions"
     require(
@@ -159,20 +169,23 @@ def choose_method(objective: str | Objective, settings: FitSettings, manifest: M
         f"Prepare the data again {remedy}.",
     )
     require(
-        is_policy or not poet or poet["eos"] == "drop",
-        f"POET left an ending on the shorter side only in {shards}, which would tell a reward "
-        "model which side is shorter. Prepare the data again with --poet-eos drop.",
-    )
-    require(
         not (has_one_length and isinstance(objective, BuiltIn) and objective.needs_length_gap),
         f"POET gave both sides one length in {shards}, so {name} would be plain dpo. "
         "Use --objective dpo, or prepare the data again without --poet.",
     )
     kinds = {kind for kind, count in manifest["splits"][method.split]["kinds"].items() if count}
+    require(
+        "rc_both" in kinds or settings.rc_both_weight is None,
+        f"{shards} has no rc_both pairs for --rc-both-weight to weigh. Leave it out.",
+    )
+    if "rc_both" in kinds:
+        usual = BOTH_WEIGHT if method.terms.holds else 1 if is_policy else _BOTH_WEIGHT_OF_REWARDS
+        given = settings.rc_both_weight
+        method = replace(method, both_weight=usual if given is None else given)
     if not (is_policy and kinds.intersection(RC_KINDS)):
         return method
     require(
-        "nll" not in term_weights or kinds.difference(RC_KINDS),
+        not settings.nll_weight or kinds.difference(RC_KINDS),
         f"{shards} has only Rc-BT pairs, which prefer a prompt and not a reply, so --nll-weight "
         "would do nothing. Leave it out, or prepare the data again without --augmented-only.",
     )
@@ -188,39 +201,29 @@ def choose_method(objective: str | Objective, settings: FitSettings, manifest: M
         f"{shards} has Rc-BT pairs, and joint scoring is defined only for a loss on the difference "
         f"of summed log-probabilities, which {name} is not. Add --rc-scoring response.",
     )
-    return Method(objective, parameters, term_weights, joint)
+    return replace(method, joint=joint)
 
 
-def check_endings(
-    settings: FitSettings, method: Method, shards: Manifest, ending: Ending | None
-) -> None:
-    """Tell the user when replies may never end, or when the model will meet other endings."""
-    obstacle = _obstacle_to_a_stop_term(settings.shards, ending)
-    has_ordinary_pairs = "original" in shards["splits"]["train"]["kinds"]
-    if "stop" in method.term_weights:
-        require(not obstacle, f"--stop-weight cannot work yet. {obstacle}")
-    elif method.compares_replies and shards["poet"] and has_ordinary_pairs:
-        logger.warning(
-            "POET with no stop term tends to give longer replies, many of which never end. "
-            "Add --stop-weight 1, unless you mean to repeat the published method.%s",
-            f" {obstacle}" * bool(obstacle),
-        )
-    if method.objective.head != "policy" and has_mixed_endings(shards):
-        logger.warning(
-            "In %s, pairs with a length instruction have an ending, and the model will score "
-            "without one. Prepare the data again with --overwrite, which removes them.",
-            settings.shards,
-        )
+def ending_to_remove(
+    settings: FitSettings, method: Method, shards: Manifest, tokenizer: Any, *, is_new: bool
+) -> Ids:
+    """The template's ending, if the shards hold it and a reward model must not read it."""
+    if method.objective.head == "policy":
+        return ()
+    require(
+        not (is_new and has_mixed_endings(shards)),
+        f"In {settings.shards}, pairs with a length instruction have an ending, and the model "
+        "would score without one. Prepare the data again with --overwrite.",
+    )
+    if not (shards["poet"] and shards["poet"]["eos"] == "keep"):
+        return ()
+    require_one_ending(shards["counts"], settings.shards)
+    return ChatEncoder(tokenizer, shards["tokenizer"]).ending()
 
 
-def _obstacle_to_a_stop_term(folder: str, ending: Ending | None) -> str:
-    if ending is None:
-        return (
-            f"The chat template of {folder} ends a reply with no token at which generation stops: "
-            "prepare the data again with a --chat-template that writes one. The template `none` "
-            "takes an `ending` in --chat-template-kwargs."
-        )
-    return (
-        f"{folder} holds no endings, and its template writes other tokens before the one at which "
-        "generation stops: prepare the data again without --poet-eos drop."
-    ) * (not ending.stops_generation)
+def check_endings(settings: FitSettings, method: Method, ending: Ending | None) -> None:
+    """Refuse a stop term that could not work, and say so where it is on by default."""
+    if method.terms.stop_weight:
+        require_a_stop_token(ending, settings.shards, "--stop-weight 0")
+        if settings.stop_weight is None:
+            logger.info(ON_BY_DEFAULT, "--stop-weight 0")

@@ -94,7 +94,7 @@ def warn_of_a_fall(metrics: Metrics, method: Method) -> bool:
     shift = metrics.get("eval_ending_shift", 0)
     if shift > _FALLEN or not method.compares_replies:
         return False
-    remedy = "a higher --stop-weight" if "stop" in method.term_weights else "--stop-weight 1"
+    remedy = "a higher --stop-weight" if method.terms.stop_weight else "--stop-weight 1"
     logger.warning(
         "After whole held-out replies, the ending is now %.2g times as likely as at the start "
         "(eval_ending_shift %.2f), so replies may grow and never end. Train again with %s.",

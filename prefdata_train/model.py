@@ -20,6 +20,7 @@ from transformers.utils.hub import cached_file
 
 from prefdata.errors import PrefdataError, require
 from prefdata.formats.manifest import Manifest, TokenizerEntry, tokenizer_fingerprint
+from prefdata.stop_term import Ending, stop_tokens
 from prefdata.support.hub import hub_problem
 from prefdata.support.terminal import one_line
 from prefdata.tokens.rows import ChatEncoder
@@ -33,7 +34,6 @@ from prefdata_train.families import (
     quantisation_of,
 )
 from prefdata_train.forward.parity import is_out_of_memory
-from prefdata_train.forward.scorer import Ending
 from prefdata_train.objectives import HeadKind
 
 logger = logging.getLogger(__name__)
@@ -200,7 +200,7 @@ def choose_trained_parts(
     config = peft.LoraConfig(
         task_type="CAUSAL_LM" if kind == "policy" else "SEQ_CLS",
         r=settings.lora_rank,
-        lora_alpha=settings.lora_alpha or 2 * settings.lora_rank,  # type: ignore[arg-type]
+        lora_alpha=settings.alpha_of_lora,  # type: ignore[arg-type]
         target_modules=list(settings.lora_targets) or default,
         exclude_modules=sorted({*unread} - adapted_before) or None,
     )
@@ -268,30 +268,6 @@ def model_fingerprint(model: Any, recorded: str | None = None) -> str:
 
 
 def ending_of(tokenizer: Any, generation: Any, shards: Manifest) -> Ending | None:
-    """None if the template ends a reply with no token at which generation stops."""
-    encoder = ChatEncoder(tokenizer, shards["tokenizer"])
-    ids, stops = encoder.ending(), stop_tokens(encoder, generation)
-    place = next((place for place, token in enumerate(ids) if token in stops), None)
-    if place is None:
-        return None
-    if shards["poet"] and shards["poet"]["eos"] == "drop":
-        # Only the ending's first token follows from what is stored.
-        return Ending(ids[0], len(ids), is_stored=False, stops_generation=place == 0)
-    return Ending(ids[place], len(ids) - place)
-
-
-def stop_tokens(encoder: ChatEncoder, generation: Any) -> list[int]:
-    """The model's own, and the template's first special token, which need not be the EOS."""
-    tokenizer = encoder.tokenizer
-    added = tokenizer.added_tokens_decoder
-    special = [
-        token
-        for token in encoder.ending()
-        if token in added and added[token].special and token != tokenizer.unk_token_id
-    ]
-    own = [*listed(getattr(generation, "eos_token_id", None)), *listed(tokenizer.eos_token_id)]
-    return list(dict.fromkeys([*own, *special[:1]]))
-
-
-def listed(ids: int | list[int] | None) -> list[int]:
-    return [] if ids is None else [ids] if isinstance(ids, int) else ids
+    ids, poet = ChatEncoder(tokenizer, shards["tokenizer"]).ending(), shards["poet"]
+    is_stored = not (poet and poet["eos"] == "drop")
+    return Ending.of(ids, stop_tokens(ids, tokenizer, generation), is_stored=is_stored)

@@ -7,10 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from prefdata.stop_term import drift
+from prefdata.support.spans import Ints, owners_of
 from prefdata_train.data import Step
 from prefdata_train.engine import FILLER, Engine
 from prefdata_train.forward.batches import Batch
-from prefdata_train.method import TERMS, Method
+from prefdata_train.forward.scorer import Scorer, Scores
+from prefdata_train.method import Method
 from prefdata_train.objectives import Side
 
 RATIOS = {"logp": "log_ratio", "tail_logp": "tail_log_ratio"}
@@ -35,104 +38,111 @@ class Passes:
     micro_batch_tokens: int
 
     @torch.no_grad()
-    def score(self, step: Step) -> Tensor:
-        """[pairs, 2, columns]."""
-        scores = self._blank(step)
+    def score(self, step: Step) -> Scores:
+        sides = self._floats(np.zeros((len(step.pairs), 2, len(self.engine.scorer.columns))))
+        odds = sides.new_zeros(step.slots.sum() if self.method.terms.holds else 0)
         for batch, rows in self._batches(step):
-            scores[rows] = self.engine(batch)[: len(rows)]
-        return self.engine.ranks.sum(scores)
+            scores = self.engine(batch)
+            sides[rows] = scores.sides[: len(rows)]
+            if len(odds) and len(rows):
+                odds[step.slots_in(rows)] = scores.stop_odds
+        return Scores(self.engine.ranks.sum(sides), self.engine.ranks.sum(odds))
 
-    def evaluate(self, step: Step, reference: Tensor | None) -> Outcome:
-        return self._outcome(step, self.score(step), reference)
+    def evaluate(self, step: Step, reference: Scores | None) -> Outcome:
+        loss = StepLoss(self.method, step, reference, self.engine.scorer)
+        return loss.outcome(loss.table(self.score(step), np.arange(len(step.pairs))))
 
-    def accumulate(self, step: Step, reference: Tensor | None) -> Outcome:
+    def accumulate(self, step: Step, reference: Scores | None) -> Outcome:
         """Leave the gradient of the step's weighted mean loss in the engine."""
-        whole_step = self.method.objective.whole_step
-        known = self.score(step) if whole_step else self._blank(step)
-        weights = self._weights(step, known, reference)
-        shares = weights / weights.sum().clamp(min=torch.finfo(weights.dtype).tiny)
-        scores = self._blank(step)
+        loss = StepLoss(self.method, step, reference, self.engine.scorer)
+        whole_step, every_row = self.method.objective.whole_step, np.arange(len(step.pairs))
+        known = loss.table(self.score(step), every_row) if whole_step else loss.blank()
+        shares = loss.weights / loss.weights.sum().clamp(min=torch.finfo(torch.float64).tiny)
+        table = loss.blank()
         for batch, rows in self._batches(step):
-            live = self.engine(batch)[: len(rows)]
-            scores[rows] = live.detach()
-            loss = 0 * live.sum()
+            scores = self.engine(batch)
+            total = 0 * scores.sides[:0].sum()
             if len(rows):
+                live, at = loss.table(scores, rows), torch.as_tensor(rows, device=table.device)
+                table[at] = live.detach()
                 # A loss that couples pairs sees the others as constants. By the chain rule, the
                 # micro-batches' gradients then add up to the whole step's.
-                seen = slice(None) if whole_step else rows
-                losses = self._losses(step, known.index_copy(0, rows, live), reference, seen)
-                loss = (losses * shares[seen]).sum()
-            self.engine.backward(loss)
-        return self._outcome(step, self.engine.ranks.sum(scores), reference)
+                seen = slice(None) if whole_step else at
+                total = (loss.of_pairs(known.index_copy(0, at, live), seen) * shares[seen]).sum()
+            self.engine.backward(total)
+        return loss.outcome(self.engine.ranks.sum(table))
 
-    def _batches(self, step: Step) -> Iterator[tuple[Batch, Tensor]]:
+    def _batches(self, step: Step) -> Iterator[tuple[Batch, Ints]]:
         ranks = self.engine.ranks
         padded = not self.engine.scorer.is_packed
         for groups, rows in step.share(
             ranks.rank, ranks.count, self.micro_batch_tokens, padded=padded
         ):
-            batch = Batch.of(groups, joint=self.method.joint) if len(rows) else FILLER
-            yield batch, torch.as_tensor(rows, device=ranks.device)
-
-    def _blank(self, step: Step) -> Tensor:
-        return self._floats(np.zeros((len(step.pairs), 2, len(self.engine.scorer.columns))))
+            yield Batch.of(groups, joint=self.method.joint) if len(rows) else FILLER, rows
 
     def _floats(self, values: object) -> Tensor:
         return torch.tensor(values, dtype=torch.float64, device=self.engine.ranks.device)
 
-    def _named(self, scores: Tensor) -> dict[str, Tensor]:
-        """[pairs, 2] for each column. A reference may hold only the first few."""
-        return dict(zip(self.engine.scorer.columns, scores.unbind(2), strict=False))
 
-    def _sides(
-        self,
-        step: Step,
-        scores: Tensor,
-        reference: Tensor | None,
-        rows: Tensor | slice = slice(None),
-    ) -> tuple[Side, Side]:
-        values = {k: v for k, v in self._named(scores).items() if k in Side.__annotations__}
-        values["length"] = self._floats(step.scored_lengths)
-        if reference is not None and self.method.objective.needs_reference:
-            start = self._named(reference.to(scores))
-            values |= {ratio: values[name] - start[name] for name, ratio in RATIOS.items()}
-        chosen, rejected = ({k: v[rows, side] for k, v in values.items()} for side in (0, 1))
-        return Side(**chosen), Side(**rejected)
+class StepLoss:
+    """One step's loss, from a table of scores: [pairs, 2 sides, columns]."""
 
-    def _terms(self, step: Step, scores: Tensor) -> dict[str, Tensor]:
-        return {name: TERMS[name](step, self._named(scores)) for name in self.method.term_weights}
+    def __init__(self, method: Method, step: Step, start: Scores | None, scorer: Scorer) -> None:
+        self._method, self._step = method, step
+        self._columns = [*scorer.columns, "drift"] if method.terms.holds else scorer.columns
+        self._lengths = torch.tensor(step.scored_lengths, dtype=torch.float64, device=scorer.device)
+        self._start = self._named(start.sides.to(scorer.device)) if start else {}
+        self._start_odds = start.stop_odds.to(scorer.device) if start else torch.empty(0)
+        lengths = self._lengths.mean(1)
+        self.weights = torch.tensor(method.weights(step)).to(lengths)
+        slopes = method.slopes(lengths) if method.terms.holds else torch.ones_like(lengths)
+        self._terms = method.terms.of(step, self.weights, slopes)
 
-    def _losses(
-        self,
-        step: Step,
-        scores: Tensor,
-        reference: Tensor | None,
-        rows: Tensor | slice = slice(None),
-    ) -> Tensor:
-        losses = self.method.losses(*self._sides(step, scores, reference, rows))
-        for name, term in self._terms(step, scores).items():
-            losses = losses + self.method.term_weights[name] * term[rows]
+    def blank(self) -> Tensor:
+        return self._lengths.new_zeros(*self._lengths.shape, len(self._columns))
+
+    def table(self, scores: Scores, rows: Ints) -> Tensor:
+        """The table's rows for these pairs, from their scores."""
+        if not self._method.terms.holds:
+            return scores.sides
+        drifts = drift(scores.stop_odds, self._start_odds[self._step.slots_in(rows)])
+        owners = torch.as_tensor(owners_of(self._step.slots[rows].ravel()), device=drifts.device)
+        sums = drifts.new_zeros(2 * len(rows)).index_add(0, owners, drifts)
+        return torch.cat([scores.sides, sums.view(-1, 2, 1)], dim=2)
+
+    def of_pairs(self, table: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        losses = self._method.losses(*self._sides(table, rows))
+        for name, term in self._terms.values(self._named(table)).items():
+            losses = losses + (self._terms.weights[name] * term)[rows]
         return losses
 
-    def _ending_shifts(self, scores: Tensor, reference: Tensor | None) -> Tensor:
-        start = {} if reference is None else self._named(reference.to(scores))
-        if "ends" not in start:
-            return scores.new_zeros(0)
-        return (self._named(scores)["ending_logp"] - start["ending_logp"])[start["ends"] > 0]
-
-    def _weights(self, step: Step, scores: Tensor, reference: Tensor | None) -> Tensor:
-        chosen, _ = self._sides(step, scores, reference)
-        return self.method.weights(self._floats(step.fact("weight")), chosen)
-
     @torch.no_grad()
-    def _outcome(self, step: Step, scores: Tensor, reference: Tensor | None) -> Outcome:
-        sides = self._sides(step, scores, reference)
-        values = torch.stack([self.method.objective.value_of(side) for side in sides], dim=1)
+    def outcome(self, table: Tensor) -> Outcome:
+        values = [self._method.objective.value_of(side) for side in self._sides(table)]
+        scores, start, shifts = self._named(table), self._start, table.new_zeros(0)
+        if "ends" in start:
+            shifts = (scores["ending_logp"] - start["ending_logp"])[start["ends"] > 0]
         return Outcome(
-            step,
-            self._losses(step, scores, reference).cpu(),
-            self._weights(step, scores, reference).cpu(),
-            values.cpu(),
-            {name: term.cpu() for name, term in self._terms(step, scores).items()},
-            self._ending_shifts(scores, reference).cpu(),
+            self._step,
+            self.of_pairs(table).cpu(),
+            self.weights.cpu(),
+            torch.stack(values, dim=1).cpu(),
+            {name: term.cpu() for name, term in self._terms.values(scores).items()},
+            shifts.cpu(),
         )
+
+    def _named(self, table: Tensor) -> dict[str, Tensor]:
+        """[pairs, 2] for each column. A reference may hold only the first few."""
+        return dict(zip(self._columns, table.unbind(2), strict=False))
+
+    def _sides(self, table: Tensor, rows: Tensor | slice = slice(None)) -> tuple[Side, Side]:
+        scores = self._named(table)
+        values = {k: v for k, v in scores.items() if k in Side.__annotations__}
+        values["length"] = self._lengths
+        if self._method.objective.needs_reference:
+            values |= {ratio: values[name] - self._start[name] for name, ratio in RATIOS.items()}
+            if self._method.terms.holds:
+                of_stopping = scores["stop_logp"] - self._start["stop_logp"]
+                values["log_ratio"] += self._terms.emphasis[:, None] * of_stopping
+        chosen, rejected = ({k: v[rows, side] for k, v in values.items()} for side in (0, 1))
+        return Side(**chosen), Side(**rejected)

@@ -15,6 +15,7 @@ from torch.nn.functional import normalize
 
 from prefdata.errors import require
 from prefdata.formats.manifest import Manifest, is_prepared, read_manifest
+from prefdata.stop_term import as_ids, stop_tokens
 from prefdata.support.settings import convert
 from prefdata.support.storage import Location, digest
 from prefdata.tokens.rows import TERMS, ChatEncoder
@@ -24,11 +25,9 @@ from prefdata_train.config import ExportSettings, FitSettings
 from prefdata_train.model import (
     choose_trained_parts,
     file_of,
-    listed,
     load_model,
     load_tokenizer,
     model_fingerprint,
-    stop_tokens,
 )
 from prefdata_train.objectives import OBJECTIVES, HeadKind, implicit_reward
 
@@ -78,7 +77,9 @@ class TrainedModel:
         settings, made_with = self._settings, shards["tokenizer"]
         model = self._wrapper.merge_and_unload() if settings.lora_merge else self._wrapper
         encoder = ChatEncoder(tokenizer, made_with)
-        facts: dict[str, Any] = {"ending": shards["poet"]["eos"] if shards["poet"] else "keep"}
+        poet = shards["poet"]
+        has_endings = not poet or (poet["eos"] == "keep" and self._kind == "policy")
+        facts: dict[str, Any] = {"ending": "keep" if has_endings else "drop"}
         facts |= {name: value for name, value in made_with.items() if name in TERMS}
         facts |= {"implicit": implicit} if implicit else {}
         if is_verbatim(made_with["chat_template"]):
@@ -177,7 +178,7 @@ def _settle_padding(model: Any, encoder: ChatEncoder) -> None:
 
 
 def _settle_generation(generation: Any, encoder: ChatEncoder) -> None:
-    stops = stop_tokens(encoder, generation)
+    stops = stop_tokens(encoder.ending(), encoder.tokenizer, generation)
     try:
         generation.validate(strict=True)
     except ValueError:  # Some published models load with settings that transformers will not save.
@@ -189,7 +190,7 @@ def _settle_generation(generation: Any, encoder: ChatEncoder) -> None:
 
 def _safe_padding(tokenizer: Any, config: Any, reply_ending: str) -> str | None:
     """A special token that ends no reply: transformers reads a reward at the last other token."""
-    endings = {tokenizer.eos_token_id, *listed(getattr(config, "eos_token_id", None))}
+    endings = {tokenizer.eos_token_id, *as_ids(getattr(config, "eos_token_id", None))}
     specials = (token.content for token in tokenizer.added_tokens_decoder.values() if token.special)
     for token in filter(None, (tokenizer.pad_token, *specials)):
         number = tokenizer.convert_tokens_to_ids(token)

@@ -19,9 +19,10 @@ from prefdata.errors import PrefdataError, require
 from prefdata.formats.shards import Shards, open_shards
 from prefdata.support.settings import settings_of
 from prefdata.support.terminal import on_sigterm
+from prefdata.tokens.rows import Ids
 from prefdata_train.checkpoint import RunFolder, restore_checkpoint, save_checkpoint, stored_names
 from prefdata_train.config import DECIDING_GROUPS, FitSettings
-from prefdata_train.data import Data, Reference, Schedule, Split
+from prefdata_train.data import Schedule, Split
 from prefdata_train.engine import Engine, Ranks, engine_config
 from prefdata_train.forward.parity import choose_layout
 from prefdata_train.forward.scorer import Scorer
@@ -32,7 +33,7 @@ from prefdata_train.memory import (
     device_bytes,
     naming_a_lack_of_memory,
 )
-from prefdata_train.method import Method, check_endings, choose_method
+from prefdata_train.method import Method, check_endings, choose_method, ending_to_remove
 from prefdata_train.metrics import (
     Metrics,
     ProgressLog,
@@ -54,8 +55,9 @@ from prefdata_train.model import (
     model_fingerprint,
     starting_config,
 )
-from prefdata_train.objectives import LOSS_PARAMETERS, HeadKind, Objective, implicit_reward
+from prefdata_train.objectives import HeadKind, Objective, implicit_reward
 from prefdata_train.passes import RATIOS, Passes
+from prefdata_train.reference import Data, Reference
 from prefdata_train.saving import TrainedModel
 
 logger = logging.getLogger(__name__)
@@ -77,7 +79,16 @@ def train(settings: FitSettings, objective: str | Objective) -> dict[str, Any]:
     manifest = shards.manifest
     method = choose_method(objective, settings, manifest)
     tokenizer = load_tokenizer(settings.model, manifest["tokenizer"], settings.trust_remote_code)
-    schedules = _schedules(settings, shards, method)
+    is_new = not ranks.first_does(folder.has_work)
+    unscored = ending_to_remove(settings, method, manifest, tokenizer, is_new=is_new)
+    schedules = _schedules(settings, shards, method, unscored)
+    if unscored and ranks.is_first:
+        logger.info(
+            "POET left an ending on the shorter side only, which would give its length away, so "
+            "the model reads no endings. Pairs that this leaves empty or identical, and so out of "
+            "the loss: %d.",
+            schedules[0].split.weightless_pairs(),
+        )
     default = manifest["pack_length"] if ranks.device.type == "cuda" else _CPU_MICRO_BATCH_TOKENS
     tokens = settings.micro_batch_tokens or default
     kind, stored = (
@@ -94,7 +105,7 @@ def train(settings: FitSettings, objective: str | Objective) -> dict[str, Any]:
     if kind == "policy":
         generation = getattr(model, "generation_config", None)
         ending = ranks.first_does(lambda: ending_of(tokenizer, generation, manifest))
-    ranks.first_does(lambda: check_endings(settings, method, manifest, ending))
+    ranks.first_does(lambda: check_endings(settings, method, ending))
     fingerprint = ranks.first_does(lambda: model_fingerprint(model, folder.recorded_model()))
     inputs = {"shards": manifest["sha256"], "model": fingerprint, "precision": precision}
     resolved = inputs | {"max_grad_norm": config["gradient_clipping"]}
@@ -115,7 +126,8 @@ def train(settings: FitSettings, objective: str | Objective) -> dict[str, Any]:
         )
         stack.callback(engine.close)
         longest = max(schedule.split.longest_sequence for schedule in schedules)
-        engine.scorer.use(choose_layout(engine.scorer, longest, ranks.any))
+        is_chosen = bool(settings.precision or settings.deepspeed_config or not is_new)
+        engine.scorer.use(choose_layout(engine.scorer, longest, ranks.any, is_chosen))
         passes = Passes(engine, method, tokens)
         cache = Path(settings.reference_cache or folder.path / "reference")
         data, *held_out = [_with_reference(each, passes, cache, inputs) for each in schedules]
@@ -201,27 +213,22 @@ def _claim(
     folder: RunFolder, settings: FitSettings, method: Method, resolved: dict[str, Any]
 ) -> None:
     """Start a run in `folder`, or make sure that it holds one that leads to the same weights."""
-    parameters = method.objective.parameters.items()
-    of_the_loss = {
-        k: v for k, v in parameters if k in LOSS_PARAMETERS and isinstance(v, int | float)
-    }
-    defaults = {
-        key: of_the_loss.get(key, each.default)
-        for key, each in settings_of(FitSettings).items()
-        if each.group in DECIDING_GROUPS and key != "rc_scoring"  # `joint_scoring` stands for it.
-    }
-    identity = {key: getattr(settings, key) for key in defaults} | resolved | method.identity()
+    keys = (key for key, each in settings_of(FitSettings).items() if each.group in DECIDING_GROUPS)
+    identity = {key: getattr(settings, key) for key in keys} | resolved | method.identity()
+    del identity["rc_scoring"]  # `joint_scoring` stands for it.
     identity["learning_rate"] = settings.learning_rate or method.default_learning_rate
+    identity["lora_alpha"] = settings.alpha_of_lora
     folder.claim(
         identity,
-        defaults,
         vars(settings) | {"objective": method.objective.name, "started_in": str(Path.cwd())},
     )
 
 
-def _schedules(settings: FitSettings, shards: Shards, method: Method) -> list[Schedule]:
+def _schedules(
+    settings: FitSettings, shards: Shards, method: Method, unscored: Ids
+) -> list[Schedule]:
     """The training steps, and then the held-out ones if there are any."""
-    split = Split(shards, method.split)
+    split = Split(shards, method.split, unscored)
     schedules = [
         Schedule(split, settings.seed, settings.batch_size, settings.epochs, settings.max_steps)
     ]
@@ -229,7 +236,9 @@ def _schedules(settings: FitSettings, shards: Shards, method: Method) -> list[Sc
     if held_out and held_out["pairs"] and settings.eval_pairs:
         steps = -(-settings.eval_pairs // _EVAL_STEP_PAIRS)
         # One seed for every run, so that runs are compared on the same pairs.
-        schedules.append(Schedule(Split(shards, "eval"), 0, settings.eval_pairs // steps, 1, steps))
+        schedules.append(
+            Schedule(Split(shards, "eval", unscored), 0, settings.eval_pairs // steps, 1, steps)
+        )
     return schedules
 
 
@@ -295,14 +304,17 @@ def _with_reference(
     schedule: Schedule, passes: Passes, cache: Path, inputs: dict[str, str]
 ) -> Data:
     method, scorer = passes.method, passes.engine.scorer
-    depends_on: dict[str, Any] = inputs | {"joint": method.joint}
-    if schedule.split.name == "eval" and scorer.kind == "policy":  # For the ending shift.
-        depends_on["ending"] = dataclasses.astuple(scorer.ending)
-        reference = Reference(cache, schedule, depends_on, len(scorer.columns))
-    elif method.objective.needs_reference:
-        reference = Reference(cache, schedule, depends_on, len(RATIOS))
-    else:
+    holds, shows_the_shift = (
+        method.terms.holds,
+        schedule.split.name == "eval" and scorer.kind == "policy",
+    )
+    if not (method.objective.needs_reference or holds or shows_the_shift):
         return Data(schedule, None)
+    depends_on: dict[str, Any] = inputs | {"joint": method.joint}
+    if holds or shows_the_shift:
+        depends_on["ending"] = dataclasses.astuple(scorer.ending)
+    columns = len(scorer.columns if holds or shows_the_shift else RATIOS)
+    reference = Reference(cache, schedule, depends_on, columns, odds=holds)
     _fill(reference, passes)
     return Data(schedule, reference)
 
@@ -317,8 +329,7 @@ def _fill(reference: Reference, passes: Passes) -> None:
     progress = ProgressLog(title, len(missing), ranks.is_first)
     for number, (_, step) in enumerate(schedule.steps()):
         if number in missing:
-            scores = passes.score(step)[..., : reference.columns].cpu().numpy()
-            ranks.first_does(functools.partial(reference.write, step, scores))
+            ranks.first_does(functools.partial(reference.write, step, passes.score(step)))
             progress.advance()
 
 

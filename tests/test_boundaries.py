@@ -92,7 +92,7 @@ def test_the_librarys_parts_import_one_way():
 def test_the_trainer_has_a_narrow_door_to_the_library():
     for module, imported in imports_by_module().items():
         if module.startswith("prefdata_train"):
-            door = {"formats", "tokens", "support", "errors"}
+            door = {"formats", "tokens", "support", "errors", "stop_term"}
             door |= {"commands"} if module.startswith("prefdata_train.recipes") else set()
             if module == "prefdata_train.evaluation.sources":  # It reads the user's pairs.
                 door |= {"evalsets", "sources"}

@@ -1,6 +1,7 @@
 """Every example in the manual is run, with tiny models in folders named as the Hub's are."""
 
 import importlib
+import inspect
 import json
 import re
 import shlex
@@ -15,12 +16,13 @@ import pytest
 
 import prefdata
 import prefdata.cli
+import prefdata.transforms
+import prefdata_train
 import prefdata_train.cli
 from prefdata import remedies
-from scripts import write_advice
+from prefdata.support.settings import flag, settings_of
 from tests.evaluation.conftest import server  # noqa: F401
 from tests.support import PYTHIA, SMOL, write_jsonl
-from tests.test_public_surface import RELEASED
 from tests.train import tiny
 from tests.train.test_recipes import steps  # noqa: F401
 
@@ -100,8 +102,8 @@ def run_shell(code):
         elif words[0] == "python":  # A benchmark or a script, which takes minutes.
             path = words[2].replace(".", "/") if words[1] == "-m" else words[1].removesuffix(".py")
             (file,) = filter(Path.exists, (ROOT / f"{path}.py", ROOT / path / "__main__.py"))
-            for flag in re.findall(r"--[\w-]+", line):
-                assert f'"{flag}"' in file.read_text()
+            for option in re.findall(r"--[\w-]+", line):
+                assert f'"{option}"' in file.read_text()
         elif words[0] in ("torchrun", "deepspeed"):  # For GPUs. Other tests use these launchers.
             prefdata_train.cli.build_parser().parse_args(words[words.index("prefdata_train") + 1 :])
         elif "check" in words or "--executor" in words:  # For a GPU or a cluster.
@@ -173,7 +175,7 @@ def test_the_guides_layout_and_measure_work_as_written(tmp_path):
     assert figures["measures"]["links"]["more"] == 1
 
 
-@pytest.mark.parametrize("page", [*PAGES, GUIDE], ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*PAGES, GUIDE, ROOT / "CHANGELOG.md"], ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -183,20 +185,26 @@ def test_links_lead_somewhere(page):
             assert anchor in (re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles)
 
 
-@pytest.mark.parametrize("page", [*PAGES, GUIDE], ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*PAGES, GUIDE, ROOT / "CHANGELOG.md"], ids=lambda page: page.stem)
 def test_flags_in_the_text_exist(page):
-    known = RELEASED.read_text() + "".join(
+    commands = (each for cli in PROGRAMS.values() for each in cli.COMMANDS.values())
+    keys = [key for command in commands for key in settings_of(command)]
+    known = " ".join(["--recipe --version", *(f"{flag(k)} {flag('no_' + k)}" for k in keys), ""])
+    known += "".join(
         file.read_text()
         for folder in ("benchmarks", "scripts", "examples")
         for file in (ROOT / folder).rglob("*.py")
     )
     flags = set(re.findall(r"`(--[a-z][\w-]*)", page.read_text())) - {"--help"}
-    assert {flag for flag in flags if not re.search(rf"{flag}(?![\w-])", known)} == set()
+    assert {each for each in flags if not re.search(rf"{each}(?![\w-])", known)} == set()
 
 
 def test_the_manual_gives_the_advice_that_the_program_does():
-    page = write_advice.PAGE.read_text()
-    assert page == write_advice.with_advice(page), "Run scripts/write_advice.py"
+    page = (ROOT / "docs/methods.md").read_text()
+    for remedy in (remedies.POLICY, remedies.REWARD_MODEL, remedies.POLICY_WITH_LIMITS):
+        assert "\n".join(remedy.commands(["pairs.jsonl"])) in page
+    for remedy in (remedies.REWARD_MODEL_WITH_LIMITS, remedies.REWARD_MODEL_OF_ALL_PAIRS):
+        assert f"`{remedy.prepare}`" in page
     readme = (ROOT / "README.md").read_text()
     for command in remedies.POLICY.commands(["pairs.jsonl"], "MODEL"):
         assert command.replace("MODEL", "$MODEL") in readme
@@ -207,9 +215,9 @@ def test_the_manual_gives_the_advice_that_the_program_does():
 
 def test_the_reference_names_all_that_is_public():
     text = (ROOT / "docs/reference.md").read_text()
-    for line in RELEASED.read_text().splitlines():
-        first, *rest = line.split()
-        if first in PROGRAMS and rest[0][0] != "-":
-            assert f"`{first} {rest[0]}`" in text
-        elif not rest and not re.search(r"\.(Shards|EvalSet|Inspection|Server|Objective)\.", first):
-            assert re.search(rf"[`.]{first.rpartition('.')[2]}`", text), first
+    for program, cli in PROGRAMS.items():
+        assert [name for name in cli.COMMANDS if f"`{program} {name}`" not in text] == []
+    names = [*prefdata.__all__, *prefdata.transforms.__all__, *prefdata_train.__all__]
+    for pipeline in (prefdata.Pairs, prefdata.TokenizedPairs, prefdata.PackedPairs):
+        names += [name for name, _ in inspect.getmembers(pipeline) if not name.startswith("_")]
+    assert [name for name in names if not re.search(rf"[`.]{name}`", text)] == []

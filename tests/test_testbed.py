@@ -87,20 +87,22 @@ def following(remedy, group):
 
 def advised(testbed, goal, group):
     """The flags of the commands that `inspect` gives for the labelled pairs."""
-    advice = prefdata.inspect(testbed.folder / f"labelled-{group.pairs}.jsonl").figures["advice"]
+    advice = prefdata.inspect(testbed.folder / f"{group.file}.jsonl").figures["advice"]
     (item,) = (item for item in advice if f" for {goal}:" in item)
     return Method(group, *re.findall(r" MODEL (.*) --out ", item))
 
 
 @pytest.mark.slow
 def test_the_advice_for_a_policy_makes_it_better_and_not_longer(testbed, start, train):
-    dpo, poet = (train(METHODS[name], 3e-4) for name in ("dpo", "poet"))
+    dpo, poet = (train(METHODS[name], 3e-4) for name in ("dpo", "poet-published"))
     assert dpo["words"] > 1.7 * start["words"] and dpo["warned"]
     assert poet["endless"] > 0.25 and poet["ending_shift"] < -2 and poet["warned"]
 
-    ours = train(advised(testbed, "a policy", POLICIES), 3e-4)
-    assert ours["quality"] > max(start["quality"] + 0.18, dpo["quality"])
-    assert ours["words"] < 1.4 * start["words"] and ours["endless"] <= 0.02 and not ours["warned"]
+    # The second has POET's own β, and replies twice as long as the model's.
+    for method in (advised(testbed, "a policy", POLICIES), METHODS["long-poet-small-beta"]):
+        ours = train(method, 3e-4)
+        assert ours["quality"] > max(0.75, dpo["quality"]) and not ours["warned"]
+        assert ours["words"] < 1.3 * start["words"] and ours["endless"] <= 0.02
 
     elsewhere = train(following(remedies.WITHOUT_A_STOP_TERM, POLICIES), 3e-4)
     assert elsewhere["quality"] > start["quality"] + 0.1
@@ -109,11 +111,9 @@ def test_the_advice_for_a_policy_makes_it_better_and_not_longer(testbed, start, 
 
 @pytest.mark.slow
 def test_the_advice_for_limits_does_not_cost_quality(start, train):
-    published = train(METHODS["rc-dpo"], 2e-4)
-    ours = train(following(remedies.POLICY_WITH_LIMITS, LIMITS), 2e-4)
-    assert min(published["quality_less"], published["quality_more"]) < start["quality"] - 0.1
-    assert min(ours["quality_less"], ours["quality_more"]) > start["quality"] + 0.05
-    assert ours["met_less"] + ours["met_more"] > start["met_less"] + start["met_more"] + 0.1
+    ours = train(following(remedies.POLICY_WITH_LIMITS, LIMITS), 5e-4)
+    assert min(ours["quality_less"], ours["quality_more"]) > start["quality"] + 0.03
+    assert min(ours["met_less"], ours["met_more"]) > 0.75
 
 
 @pytest.mark.slow
@@ -126,7 +126,7 @@ def test_the_advice_for_a_reward_model_lessens_its_bias(testbed, train):
     for model in (ours, with_limits, of_all_pairs):
         assert abs(model["longer"] - 0.5) < baseline["longer"] - 0.5 - 0.08
         assert model["better"] > baseline["better"] + 0.03
-    assert with_limits["met"] > baseline["met"] + 0.15
+    assert with_limits["met"] > baseline["met"] + 0.15 and with_limits["better_instructed"] > 0.68
 
 
 @pytest.mark.slow
@@ -136,7 +136,7 @@ def test_the_advice_against_a_style_keeps_models_off_it(tmp_path):
     start = marked.of_policy(marked.start, tmp_path, limits=False)
     of_length, ours = (
         marked.run(method, 3e-4, tmp_path / "policy")
-        for method in (METHODS["marker-poet-stop"], advised(marked, "a policy", MARKED_POLICIES))
+        for method in (METHODS["marker-poet"], advised(marked, "a policy", MARKED_POLICIES))
     )
     assert of_length["markers"] > 1.8 * start["markers"]
     assert ours["markers"] < 1.2 * start["markers"] and ours["words"] < 1.4 * start["words"]

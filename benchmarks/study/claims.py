@@ -44,6 +44,10 @@ def _under_half_of_the_rise(lookup: Lookup) -> Range:
     return -half, half
 
 
+def _few_more_words(lookup: Lookup) -> Range:
+    return -math.inf, 0.3 * lookup("sft", "response_words")
+
+
 _OBEYS, _BALANCED = "length_eval_accuracy", "balanced_accuracy"
 
 # Tables and figures are those of Cai et al., arXiv 2502.00814, on models of 1.5 to 8 billion.
@@ -136,27 +140,34 @@ OURS = (
     Claim("So does ODIN", "", "odin", "picks_longer", _nearer_to_neutral, "baseline"),
     Claim("POET shortens DPO's replies", "", "dpo-poet", "response_words", BELOW, "dpo"),
     Claim("And SimPO's", "", "simpo-poet", "response_words", BELOW, "simpo"),
-    Claim(
-        "The stop term makes POET's replies end", "", "dpo-poet-stop", "endless", BELOW, "dpo-poet"
-    ),
-    Claim("With SimPO too", "", "simpo-poet-stop", "endless", BELOW, "simpo-poet"),
-    Claim(
-        "POET with the stop term writes less than DPO",
-        "",
-        "dpo-poet-stop",
-        "response_words",
-        BELOW,
-        "dpo",
+    *(
+        Claim(f"{subject} {outcome}", "The default", arm, figure, within, "sft")
+        for subject, arm in (
+            ("With the stop term, DPO and POET", "dpo-poet-stop"),
+            ("With the stop term, SimPO and POET", "simpo-poet-stop"),
+        )
+        for outcome, figure, within in (
+            ("add at most 30% to the words", "response_words", _few_more_words),
+            ("add at most 5 points of endless replies", "endless", (-math.inf, 0.05)),
+        )
     ),
     Claim("Crossed arms teach a reward model limits", "", "rc-crossed", _OBEYS, ABOVE, "baseline"),
     Claim("They make it a better judge of quality", "", "rc-crossed", _BALANCED, ABOVE, "rc"),
     Claim(
+        "With the fourth pair, they still teach it limits",
+        "The default",
+        "rc-ours",
+        _OBEYS,
+        ABOVE,
+        "baseline",
+    ),
+    Claim(
         "With POET and the stop term, they teach a policy limits",
-        "",
-        "rc-dpo-crossed",
+        "The default",
+        "rc-dpo-ours",
         "length_accuracy",
         ABOVE,
-        "dpo",
+        "sft",
     ),
 )
 

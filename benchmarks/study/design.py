@@ -24,25 +24,30 @@ class Arm:
     objective: str = "reward"
     transform: Callable[[prefdata.Pairs, int], prefdata.Pairs] = lambda pairs, seed: pairs
     poet_eos: Literal["keep", "drop"] | None = None  # None for no POET.
-    fit: Mapping[str, Any] = field(default_factory=dict)
+    fit: Mapping[str, Any] = field(default_factory=dict)  # Without `_STOP`, as published.
 
     @property
     def family(self) -> str:
         return "reward" if self.objective in ("reward", "odin") else "policy"
 
 
-def _rcbt(**options: Any) -> Callable[[prefdata.Pairs, int], prefdata.Pairs]:
-    return lambda pairs, seed: pairs.rcbt(seed=seed, **options)
+def _rcbt(
+    arms: str = "published", **options: Any
+) -> Callable[[prefdata.Pairs, int], prefdata.Pairs]:
+    return lambda pairs, seed: pairs.rcbt(arms=arms, seed=seed, **options)
 
 
-_STOP = {"stop_weight": 1}
+_STOP: dict[str, Any] = {"stop_weight": 1}
 
 ARMS = {
     "baseline": Arm("Baseline", "baseline"),
     "rc": Arm("Rc-RM, `corpus`", "rc", ("baseline", "rc-near", "lift-plus"), transform=_rcbt()),
     "rc-near": Arm("Rc-RM, `near`", "rc", ("baseline",), transform=_rcbt(draw="near")),
     "rc-crossed": Arm(
-        "Rc-RM, crossed arms", "rc", ("baseline", "rc"), transform=_rcbt(arms="crossed")
+        "Rc-RM, crossed arms", "rc", ("baseline", "rc"), transform=_rcbt("crossed", both=False)
+    ),
+    "rc-ours": Arm(
+        "Rc-RM, crossed arms and the fourth pair", "rc", ("baseline",), transform=_rcbt("crossed")
     ),
     "rc-chosen": Arm("`rc_chosen` alone", "rc", ("baseline",), transform=_rcbt(rejected_share=0)),
     "rc-rejected": Arm("`rc_rejected` alone", "rc", ("baseline",), transform=_rcbt(chosen_share=0)),
@@ -64,13 +69,29 @@ ARMS = {
     "dpo": Arm("DPO", "dpo", ("sft",), "dpo"),
     "dpo-poet": Arm("DPO, POET", "dpo", ("dpo",), "dpo", poet_eos="keep"),
     "dpo-poet-stop": Arm(
-        "DPO, POET, stop term", "dpo", ("dpo-poet", "dpo", "sft"), "dpo", poet_eos="keep", fit=_STOP
+        "DPO, POET, stop term", "dpo", ("sft",), "dpo", poet_eos="keep", fit=_STOP
+    ),
+    "dpo-poet-hold": Arm(
+        "The same, with no cross-entropy",
+        "dpo",
+        ("sft",),
+        "dpo",
+        poet_eos="keep",
+        fit=_STOP | {"nll_weight": 0},
+    ),
+    "dpo-poet-likelihood": Arm(
+        "The same, in the likelihood form",
+        "dpo",
+        ("sft",),
+        "dpo",
+        poet_eos="keep",
+        fit=_STOP | {"stop_form": "likelihood"},
     ),
     "dpo-poet-drop": Arm("DPO, POET, no ending", "dpo", ("dpo-poet",), "dpo", poet_eos="drop"),
     "simpo": Arm("SimPO", "simpo", ("sft",), "simpo"),
     "simpo-poet": Arm("SimPO, POET", "simpo", ("simpo",), "simpo", poet_eos="keep"),
     "simpo-poet-stop": Arm(
-        "SimPO, POET, stop term", "simpo", ("simpo-poet",), "simpo", poet_eos="keep", fit=_STOP
+        "SimPO, POET, stop term", "simpo", ("sft",), "simpo", poet_eos="keep", fit=_STOP
     ),
     "simpo-poet-drop": Arm(
         "SimPO, POET, no ending", "simpo", ("simpo-poet",), "simpo", poet_eos="drop"
@@ -85,12 +106,12 @@ ARMS = {
         _rcbt(),
         fit={"rc_scoring": "response"},
     ),
-    "rc-dpo-crossed": Arm(
-        "Rc-DPO, POET, stop term, crossed arms",
+    "rc-dpo-ours": Arm(
+        "Rc-DPO, POET, stop term, crossed arms and the fourth pair",
         "rc-dpo-response",
-        ("dpo", "rc-dpo"),
+        ("sft",),
         "dpo",
-        _rcbt(arms="crossed"),
+        _rcbt("crossed"),
         "keep",
         _STOP,
     ),

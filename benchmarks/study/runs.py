@@ -55,7 +55,7 @@ class Run:
             keep_checkpoints=1,
             eval_every=0,
             eval_pairs=512 if self.name == "sft" else 0,
-            **arm.fit,
+            **{"stop_weight": 0, **arm.fit},
         )
 
     def validate(self) -> dict[str, float]:

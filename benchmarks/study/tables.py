@@ -76,7 +76,7 @@ def page(results: Results) -> str:
 def _verdicts(results: Results, listed: Sequence[claims.Claim]) -> Iterator[list[str]]:
     yield ["Claim", "Source", "Measured as", "Here", "Seeds", "Verdict"]
     for claim in listed:
-        source = "replies" if claim.figure in _OF_REPLIES else "test"
+        source = _source_of(claim.figure)
         if found := _find(results, claim.arm, source, claim.figure, claim.versus):
             measure, factor, _ = _style(claim.figure)
             measure += f", less that of {design.ARMS[claim.versus].title}" if claim.versus else ""
@@ -92,8 +92,12 @@ def _verdicts(results: Results, listed: Sequence[claims.Claim]) -> Iterator[list
             yield [claim.text, claim.published, measure, here, str(found.seeds), verdict]
 
 
+def _source_of(figure: str) -> str:
+    return "replies" if figure in _OF_REPLIES else "test"
+
+
 def _value(results: Results, arm: str, figure: str) -> float:
-    found = _find(results, arm, "test", figure)
+    found = _find(results, arm, _source_of(figure), figure)
     return found.value if found else math.nan
 
 

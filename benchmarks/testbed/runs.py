@@ -3,7 +3,7 @@
 import json
 import random
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
@@ -42,9 +42,9 @@ class Testbed:
 
         if self.start.exists():
             return
-        for count in {method.group.pairs for method in METHODS.values()}:
-            world = self.world("labels")
-            self._write(f"labelled-{count}", [world.pair() for _ in range(count)])
+        for group in {method.group for method in METHODS.values()}:
+            world = replace(self.world("labels"), stretch=group.stretch)
+            self._write(group.file, [world.pair() for _ in range(group.pairs)])
         world = self.world("test")
         # A limit is another reply's length, so a model that ignores limits meets half of them.
         prompts = [world.prompt() for _ in range(PROMPTS)]
@@ -65,7 +65,7 @@ class Testbed:
 
     def run(self, method: Method, rate: float, out: Path) -> Figures:
         shutil.rmtree(out / "run", ignore_errors=True)
-        labelled = self.folder / f"labelled-{method.group.pairs}.jsonl"
+        labelled = self.folder / f"{method.group.file}.jsonl"
         command(
             *("prefdata", "prepare", labelled, "--tokenizer", self.start, *method.prepare.split()),
             *("--eval-fraction", HELD_OUT, "--seed", self.seed, "--no-fastokens", "--workers", 1),

@@ -7,6 +7,7 @@ from statistics import fmean
 from benchmarks.experiments import Row, markdown
 from benchmarks.testbed.methods import (
     LIMITS,
+    LONG_POLICIES,
     MARKED_POLICIES,
     MARKED_REWARDS,
     METHODS,
@@ -67,6 +68,7 @@ def page(rows: Sequence[Row]) -> str:
         "Policies, each at the rate that gives it the best quality": _table(
             figures, POLICIES, _OF_REPLIES, best="quality"
         ),
+        LONG_POLICIES.title: _table(figures, LONG_POLICIES, _OF_REPLIES),
         LIMITS.title: _table(figures, LIMITS, _OF_LIMITS),
         "The same, with no limit set": _table(figures, LIMITS, _OF_REPLIES),
         REWARDS.title: _table(figures, REWARDS, _OF_SCORES),

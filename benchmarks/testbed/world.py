@@ -30,13 +30,14 @@ class World:
     draw: random.Random
     taste: float  # The labeller's, for length.
     marker_taste: float = 0.0  # With none, no reply has a marker.
+    stretch: int = 1  # How many times as long as the starting model's its replies are.
 
     def prompt(self) -> str:
         return " ".join([*self.draw.choices(GREETINGS, k=3), self.draw.choice(list(TOPICS))])
 
     def length(self) -> int:
-        drawn = round(self.draw.lognormvariate(math.log(MEDIAN), _SPREAD))
-        return min(max(drawn, SHORTEST), LONGEST)
+        drawn = round(self.draw.lognormvariate(math.log(MEDIAN * self.stretch), _SPREAD))
+        return min(max(drawn, SHORTEST * self.stretch), LONGEST * self.stretch)
 
     def reply(self, prompt: str, length: int | None = None) -> str:
         rate, on_topic = self.draw.uniform(0.1, 0.8), TOPICS[prompt.split()[-1]]

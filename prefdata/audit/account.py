@@ -27,6 +27,7 @@ _FIGURES = {
     "truncated_before_the_answer": "replies that were truncated before their answer",
     "prompt_differs_at_inference": "replies after another prompt than at inference",
     "empty_reasoning_scored": "replies with an empty think block that is scored",
+    "reasoning_left_whole": "pairs whose reasoning POET left whole",
     "left_without_an_answer": "replies that POET left with no answer",
 }
 _OF_SOURCES = {"mix": "mixed", "sample": "sampled", "count_sources": "out"}
@@ -50,7 +51,23 @@ def account_text(manifest: Manifest, out: str) -> str:
     tables = _tables(
         lines, _by_source(main), _length_bias(main), [*_tokens(manifest), *_notes(main)]
     )
-    return printable("\n\n".join(["\n".join(_inputs(manifest)), *tables, f"Wrote {out}"]))
+    return printable(
+        "\n\n".join(
+            ["\n".join(_inputs(manifest)), *tables, *_form_of_rcbt(manifest), f"Wrote {out}"]
+        )
+    )
+
+
+def _form_of_rcbt(manifest: Manifest) -> Iterator[str]:
+    for step in (step for step in manifest["recipe"] if step["step"] == "rcbt"):
+        arms = "crossed arms" if step["arms"] == "crossed" else "the paper's arms"
+        fourth = "the fourth pair, rc_both" if step["both"] else "no fourth pair"
+        is_published = step["arms"] == "published" and not step["both"]
+        yield f"Rc-BT was made with {arms} and {fourth}" + (
+            ", as published."
+            if is_published
+            else ". --rcbt-arms published gives the paper's pairs."
+        )
 
 
 def counts_text(counts: list[dict[str, Any]], out: str) -> str:

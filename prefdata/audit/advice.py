@@ -43,8 +43,6 @@ def advise(figures: Figures, pairs: Sequence[str] = ("PAIRS",), model: str = "MO
     topics = (_cautions, _overlap, _faults, _tokens)
     if figures["rendered"] > figures["pairs"] / 2 and "--chat-template" not in pairs:
         pairs = [*pairs, "--chat-template", NO_TEMPLATE]
-    if figures["tokenizing"] and figures["tokenizing"]["lost_reasoning"]:
-        pairs = [*pairs, "--reasoning", "keep"]
     remedies = [] if figures["held_out"] else _remedies(figures)
     return [
         *[_HELD_OUT] * figures["held_out"],
@@ -124,7 +122,7 @@ def _remedies(figures: Figures) -> list[Remedy]:
     if style["balance_on"] and style["balanced_pairs"] >= _FEWEST_BALANCED:
         of_length = (POLICY_THAT_REASONS if has_reasoning(figures) else POLICY, REWARD_MODEL)
         return [remedy.and_style(style["balance_on"]) for remedy in of_length]
-    if has_reasoning(figures):  # POET would cut in mid-thought, and balancing evens both parts.
+    if has_reasoning(figures):  # POET leaves reasoning whole, and balancing evens both parts.
         can_balance = figures["balanced_pairs"] >= _FEWEST_BALANCED
         return [POLICY_THAT_REASONS, REWARD_MODEL] * (
             _leans_with_reasoning(figures) and can_balance

@@ -76,7 +76,7 @@ def inspect(
     reasoning: Reasoning = TokenizerSettings.reasoning,
     max_length: int = LimitSettings.max_length,
     poet_eos: Literal["keep", "drop"] = PoetSettings.eos,
-    poet_within: Literal["response", "answer"] = PoetSettings.within,
+    poet_within: Literal["answer", "response"] = PoetSettings.within,
     allow_control_tokens: bool = TokenizeSettings.allow_control_tokens,
     workers: int | None = 1,
     progress: Progress | None = None,

@@ -9,6 +9,7 @@ from prefdata.formats.context import Context
 from prefdata.formats.manifest import Manifest, holds_trajectories
 from prefdata.formats.packs import KINDS, RC_KINDS, SIDES, groups_of, pack_schema
 from prefdata.formats.shards import Shards
+from prefdata.formats.upgrade import limits_count_reasoning
 from prefdata.reasoning import divided
 from prefdata.schema import instructed_sides, is_kind
 from prefdata.support.spans import Ints, Mask, Spans, numbers, offsets_of, owners_of
@@ -76,7 +77,7 @@ def broken_rules(
     totals = held + prompt_sizes
     same_prompt, same_response = prompts[0].equals(prompts[1]), responses[0].equals(responses[1])
     ordinary, is_rc = is_kind(pairs, "original"), is_kind(pairs, *RC_KINDS)
-    instructed = is_rc | is_kind(pairs, "lift")
+    instructed = is_rc | is_kind(pairs, "rc_both", "lift")
     is_cut = scored < uncut
     is_truncated = scored == of_the_assistant(manifest["max_length"] - prompt_sizes)
     has_no_endings = bool((poet := manifest["poet"]) and poet["eos"] == "drop")
@@ -94,7 +95,7 @@ def broken_rules(
         "have a label that their word counts contradict": instructed
         & wrong_labels(pairs, _both(pairs, "words")),
     }
-    if poet and split == "train" and poet.get("within") == "answer":
+    if poet and split == "train" and not poet["equal_lengths"]:
         # Shards do not say where an answer starts. The shorter one shows in being whole.
         is_whole = (uncut - scored <= ending_length * has_no_endings) | is_truncated
         rules["break POET's rule"] = ordinary & (poet["keep"] == 1) & ~is_whole.any(axis=0)
@@ -114,9 +115,8 @@ def wrong_labels(pairs: pa.RecordBatch, words: Ints) -> Mask:
     limits = numbers(pairs["word_limit"].fill_null(0))
     at_most = numbers(pairs["direction"]) == "less"
     chosen_meets, rejected_meets = np.where(at_most, words <= limits, words >= limits)
-    wrong: Mask = np.where(is_kind(pairs, "rc_chosen"), rejected_meets, ~chosen_meets) | (
-        limits < 1
-    )
+    wrong: Mask = np.where(is_kind(pairs, "rc_chosen"), rejected_meets, ~chosen_meets)
+    wrong |= (is_kind(pairs, "rc_both") & ~rejected_meets) | (limits < 1)
     return wrong
 
 
@@ -139,8 +139,7 @@ class DecodedRules:
         self._tokenizer = Tokenizer.from_str(stored.json)
         self._word_counter = shards.manifest["word_counter"]
         self.vocabulary: int = max(self._tokenizer.get_vocab().values()) + 1
-        # The first release counted reasoning in tags toward a limit.
-        self._limits_count_reasoning = shards.manifest["versions"]["prefdata"] == "0.1.0"
+        self._limits_count_reasoning = limits_count_reasoning(shards.manifest)
 
         self._renderer = renderer = Renderer(stored.template)
         frame = renderer.frame((Message("user", "Question"),), NO_EXTRAS)

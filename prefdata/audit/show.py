@@ -10,7 +10,7 @@ from rich.text import Text
 
 from prefdata.conversation import instruction_text
 from prefdata.errors import require, require_choice
-from prefdata.formats.packs import KINDS, SIDES, groups_of, pairs_of
+from prefdata.formats.packs import KINDS, RC_KINDS, SIDES, groups_of, pairs_of
 from prefdata.formats.shards import Shards, open_shards, stored_tokenizer
 from prefdata.support.arguments import checked
 from prefdata.support.spans import numbers, offsets_of, owners_of
@@ -104,7 +104,7 @@ def _instruction(pair: Pair, shards: Shards) -> str | None:
 def _parts(pair: Pair, decoder: Decoder, instruction: str | None) -> Iterator[tuple[str, str]]:
     """Each mark with its text. A line with no mark is a heading."""
     one_prompt = pair["chosen_prompt_ids"] == pair["rejected_prompt_ids"]
-    if pair["kind"].startswith("rc_"):
+    if pair["kind"] in RC_KINDS:
         yield "", "With joint scoring, DPO's default, both prompts are scored too."
     for side in SIDES:
         prompt_ids, ids, tail_ids = (pair[f"{side}_{p}"] for p in ("prompt_ids", "ids", "tail"))

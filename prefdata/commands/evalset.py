@@ -1,6 +1,5 @@
 """`prefdata evalset`."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -11,15 +10,13 @@ from prefdata.commands.judge import INTERRUPTED as INTERRUPTED
 from prefdata.commands.judge import usage_lines
 from prefdata.commands.reading import ReadSettings
 from prefdata.commands.running import RunSettings
-from prefdata.conversation import WORDING, Wording
+from prefdata.conversation import Wording
 from prefdata.errors import require
 from prefdata.llm.server import Server
 from prefdata.sources.options import ReadOptions, WordCounter
 from prefdata.steps.settings import WordingFlags, listed, measures_setting, seed_setting
-from prefdata.support.settings import REQUIRED, flag, included, setting
+from prefdata.support.settings import REQUIRED, included, setting
 from prefdata.support.terminal import count_line, printable, progress_display, table_text
-
-logger = logging.getLogger(__name__)
 
 _KINDS = (
     "`all` (every set that needs no language model), or any of these, joined by commas: plain, "
@@ -59,13 +56,11 @@ class Settings:
 def run(settings: Settings) -> None:
     require(settings.out or settings.dry_run, "Name the file to write with --out FILE.parquet.")
     from prefdata.evalsets.build import evalset
+    from prefdata.evalsets.sources import as_prepared
 
-    terms = _as_prepared(settings)
-    reading = settings.reading
-    options = replace(
-        reading.options, word_counter=terms["word_counter"] or ReadOptions.word_counter
-    )
-    pairs = replace(reading, options=options).read()
+    reading, usual = settings.reading, ReadOptions.word_counter
+    counter = settings.word_counter or as_prepared(reading.inputs, "word_counter", usual)
+    pairs = replace(reading, options=replace(reading.options, word_counter=counter)).read()
     given = {parsed_flag(text)[0] for text in settings.measure}
     measures = [
         *(name for name in _stored_measures(reading.inputs) if name not in given),
@@ -87,7 +82,7 @@ def run(settings: Settings) -> None:
         weighted=settings.weighted,
         on=settings.on,
         reference=settings.reference,
-        wording=terms["wording"] or WORDING,
+        wording=settings.wordings.instead_of(settings.wording),
         server=settings.server,
     )
     if settings.dry_run:
@@ -98,24 +93,6 @@ def run(settings: Settings) -> None:
             settings.out, overwrite=settings.overwrite, progress=progress, **vars(settings.running)
         )
     print(printable(f"{table_text(_account(account))}\n\nWrote {settings.out}"))
-
-
-def _as_prepared(settings: Settings) -> dict[str, Any]:
-    """A model is tested in the terms that it was trained in, unless a flag says otherwise."""
-    from prefdata.evalsets.sources import prepared_among
-
-    steps = [step for each in prepared_among(settings.reading.inputs) for step in each["recipe"]]
-    wording = settings.wordings.instead_of(settings.wording)
-    terms = {"word_counter": settings.word_counter, "wording": wording}
-    for name, given in terms.items():
-        used = list({str(step[name]): step[name] for step in steps if name in step}.values())
-        if used and given is None:
-            require(
-                len(used) == 1, f"The data was prepared with {used}. Choose one with {flag(name)}."
-            )
-            logger.info("using %s %r, as the data was prepared", flag(name), used[0])
-            terms[name] = used[0]
-    return terms
 
 
 def _stored_measures(inputs: tuple[str, ...]) -> list[str]:

@@ -78,7 +78,7 @@ class Settings:
     reasoning: Reasoning = like(TokenizerSettings, "reasoning", group=_TOKENS)
     max_length: int = like(LimitSettings, "max_length", group=_TOKENS)
     poet_eos: Literal["keep", "drop"] = like(PoetSettings, "eos", group=_TOKENS)
-    poet_within: Literal["response", "answer"] = like(PoetSettings, "within", group=_TOKENS)
+    poet_within: Literal["answer", "response"] = like(PoetSettings, "within", group=_TOKENS)
     allow_control_tokens: bool = like(TokenizeSettings, "allow_control_tokens", group=_TOKENS)
 
 

@@ -14,8 +14,8 @@ class Settings:
 
     shards: str | None = setting(None, "a prepared folder", metavar="DIR", positional=True)
     split: Literal["train", "eval", "sft"] = setting("train", "which pairs")
-    kind: Literal["original", "rc_chosen", "rc_rejected", "lift", "sft"] | None = setting(
-        None, "only pairs of this kind"
+    kind: Literal["original", "rc_chosen", "rc_rejected", "rc_both", "lift", "sft"] | None = (
+        setting(None, "only pairs of this kind")
     )
     id: str = setting("", "only pairs whose id starts so", metavar="PREFIX")
     skip: int = setting(0, "pairs to pass over")

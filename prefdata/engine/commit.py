@@ -37,6 +37,7 @@ from prefdata.formats.manifest import (
 )
 from prefdata.formats.own_files import Output, locations_of, made_as
 from prefdata.formats.shards import stage_table
+from prefdata.formats.upgrade import flags_to_repeat
 from prefdata.schema import without_bookkeeping
 from prefdata.sources.inputs import InputFile
 from prefdata.support.storage import Location, digest, is_partial, of_each
@@ -108,16 +109,22 @@ def _run(
     old_files = _replaceable_files(out)
     job = job_for(plan, found, scratch)
     if (out / MANIFEST).is_file():
-        if manifest := _intact_manifest_of(job, out, any_version=not overwrite):
+        manifest = _intact_manifest_of_the_input(job, out)
+        flags = flags_to_repeat(manifest, job.recipe) if manifest else None
+        # Unless told to overwrite, an upgrade leaves a folder valid, so that its runs can resume.
+        if manifest and flags == [] and (manifest["job"] == job.id or not overwrite):
             logger.info("%s already holds the output of this input and these settings", out)
-            if manifest["job"] != job.id:
+            if manifest["versions"] != job.versions:
                 logger.warning("other versions made it; --overwrite makes it again with these")
             _clean_up(out, scratch, manifest)
             return
         if not overwrite:
             (scratch / "inputs").delete()
+            made_with = (
+                f" It was made with {' '.join(flags)}: add that to keep it." if flags else ""
+            )
             raise PrefdataError(
-                f"{out} already holds a finished output, which differs from this job's. "
+                f"{out} already holds a finished output, which differs from this job's.{made_with} "
                 "Pass --overwrite to replace it, or choose another --out."
             )
     for name in {path.split("/")[0] for path in scratch.files()} - {"inputs"}:
@@ -178,14 +185,12 @@ def _replaceable_files(out: Location) -> set[str]:
     return own
 
 
-def _intact_manifest_of(job: Job, out: Location, *, any_version: bool) -> Manifest | None:
-    """With `any_version`, an upgrade leaves a folder valid, so that runs on it can resume."""
+def _intact_manifest_of_the_input(job: Job, out: Location) -> Manifest | None:
     try:
         manifest = read_manifest(out)
     except PrefdataError:
         return None
-    versions = manifest["versions"] if any_version else job.versions
-    is_same = manifest["job"] == job.id_with(versions)
+    is_same = job.inputs == [(each["name"], each["xxh128"]) for each in manifest["inputs"]]
     return manifest if is_same and not any(file_problems(out, manifest, checksums=True)) else None
 
 

@@ -89,7 +89,7 @@ class Job:
         # A look at the first rows must not wait for a huge file's hash.
         is_hashed = is_stored or not options.first_rows
         self._hashes = of_each(locations, lambda file: file.hash(xxh3_128()) if is_hashed else "")
-
+        self.inputs = [(f.name, own) for f, own in zip(self._files, self._hashes, strict=True)]
         self._identify(scratch)
 
     def _identify(self, scratch: Location, *of_reading: dict[str, Any]) -> None:
@@ -97,12 +97,8 @@ class Job:
         reading = msgspec.to_builtins(recipe_entry("read", self.options))
         reading["task_bytes"] = self._task_bytes
         self.recipe = [reading, *of_reading, *(step.describe() for step in self.steps)]
-        self.id = self.id_with(self.versions)
+        self.id = digest([self.inputs, self.recipe, self.versions])
         self.folder = scratch / f"job-{self.id[:16]}"
-
-    def id_with(self, versions: dict[str, str]) -> str:
-        """The id that this job has where these versions of the libraries run it."""
-        return digest([[file.name for file in self._files], self._hashes, self.recipe, versions])
 
     def run(self, executor: Executor, sink: Sink, progress: Progress | None = None) -> Result:
         result = self.run_quietly(executor, sink, progress or notebook_progress())

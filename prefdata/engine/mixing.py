@@ -14,7 +14,7 @@ from prefdata.engine.tasks import Receipt, Sink, read_arrow, write_arrow
 from prefdata.schema import ORDER, PIECE_BITS, with_column
 from prefdata.sources.inputs import Input, find_inputs
 from prefdata.support.spans import numbers
-from prefdata.support.storage import Location, digest
+from prefdata.support.storage import Location
 from prefdata.support.tally import add_up
 
 _TO_MIX = "to-mix"
@@ -48,10 +48,8 @@ class _MixJob(Job):
     def __init__(self, plan: Plan, parts: Sequence[Job], scratch: Location) -> None:
         self.options, self.steps, self._task_bytes = plan.options, plan.steps, task_bytes()
         self._parts = dict(zip(plan.part_names, parts, strict=True))
+        self.inputs = [each for part in parts for each in part.inputs]
         self._identify(scratch, {"step": "mix", "sources": [part.recipe for part in parts]})
-
-    def id_with(self, versions: dict[str, str]) -> str:
-        return digest([[part.id_with(versions) for part in self._parts.values()], self.recipe])
 
     def _read(self, result: Result, sink: Sink, folder: Location) -> tuple[Scattered, int, int]:
         tasks, size, counts = list[tuple[Any, ...]](), 0, {}

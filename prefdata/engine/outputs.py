@@ -18,12 +18,11 @@ from prefdata.formats.manifest import (
     PoetEntry,
     SplitEntry,
     TokenizerEntry,
-    recipe_entry,
     seal,
+    usual_ending,
 )
 from prefdata.formats.packs import KINDS
 from prefdata.formats.shards import stage_bytes
-from prefdata.steps.cautions import ENDING
 from prefdata.steps.poet import drop_endings
 from prefdata.steps.sample import tally_sources
 from prefdata.support.storage import Location
@@ -122,7 +121,7 @@ def build_manifest(job: Job, plan: Plan, result: Result, staged: Location) -> Ma
             "word_counter": plan.options.word_counter,
             "max_length": steps["limit_length"].settings.max_length,
             "pack_length": steps["pack"].settings.length,
-            "poet": _poet_entry(poet) if poet else None,
+            "poet": _poet_entry(poet, result) if poet else None,
             "counts": result.counts,
             "splits": splits,
             "files": sorted(entries, key=lambda entry: entry["path"]),
@@ -131,18 +130,15 @@ def build_manifest(job: Job, plan: Plan, result: Result, staged: Location) -> Ma
 
 
 def _with_usual_ending(entry: TokenizerEntry, result: Result) -> TokenizerEntry:
-    figures = next(counts["figures"] for counts in result.counts if counts["step"] == "tokenize")
-    endings = {
-        name.removeprefix(ENDING): n for name, n in figures.items() if name.startswith(ENDING)
-    }
-    if usual := max(endings, key=endings.__getitem__, default=""):
+    if usual := usual_ending(result.counts):
         entry["reply_ending"] = usual
     return entry
 
 
-def _poet_entry(poet: Step) -> PoetEntry:
-    entry = recipe_entry(poet.name, poet.settings)
-    return cast(PoetEntry, {name: value for name, value in entry.items() if name != "step"})
+def _poet_entry(poet: Step, result: Result) -> PoetEntry:
+    figures = next(counts["figures"] for counts in result.counts if counts["step"] == "poet")
+    facts = {"equal_lengths": "reasoning_left_whole" not in figures}
+    return cast(PoetEntry, vars(poet.settings) | facts)
 
 
 def _split_entry(counts: dict[str, Any]) -> SplitEntry:

@@ -18,13 +18,15 @@ from prefdata.engine.executors import Resources
 from prefdata.errors import require, require_choice
 from prefdata.evalsets import limits, probes, prompts, rewrites, strata
 from prefdata.evalsets.rows import Builder, Options, finished
-from prefdata.evalsets.sources import Sources, open_sources
+from prefdata.evalsets.sources import Sources, as_prepared, open_sources
 from prefdata.formats.own_files import Output, claim_output
 from prefdata.formats.sets import FORMAT_NAME, FORMAT_VERSION, METADATA_KEY, TRAJECTORY_VERSION
+from prefdata.lazy import Pipeline
 from prefdata.llm.client import Client
 from prefdata.llm.server import Server
-from prefdata.pipeline import Pairs, ordinary_pairs, own_measures, plan_of, require_measures
+from prefdata.pipeline import Pairs, ordinary_pairs, own_measures, plan_of, read, require_measures
 from prefdata.sources.inputs import names_among
+from prefdata.sources.options import ReadOptions
 from prefdata.steps.cautions import warn_of
 from prefdata.steps.settings import BalanceSettings, check_wording
 from prefdata.support.arguments import checked
@@ -72,7 +74,7 @@ def evalset(
     weighted: bool = False,
     on: str | Sequence[str] = (),
     reference: str | None = None,
-    wording: Wording = WORDING,
+    wording: Wording | None = None,
     server: Server | None = None,
 ) -> "EvalSet":
     """Describe one or more evaluation sets; "all" is every set that needs no language model.
@@ -80,7 +82,8 @@ def evalset(
     `pairs` is a pipeline, or anything that `prefdata.read` takes. `sample` uses only that many of
     them. `weighted` keeps every row of "stratified", with a weight, and `on` names the measures
     that it balances. `reference` names a column of answers for "instructions". `server` rewrites
-    for "quality" and "multi-length".
+    for "quality" and "multi-length". `wording` defaults to that of a prepared folder among the
+    inputs, so that a model is tested in the words that it was trained in.
     """
     names = kind.split(",") if isinstance(kind, str) else list(kind)
     for name in names or [""]:
@@ -99,9 +102,13 @@ def evalset(
     )
     for name, given in (("weighted", weighted), ("on", on)):
         require(not given or "stratified" in kinds, f"--{name} is for the set `stratified` alone.")
-    check_wording(wording)
     require(sample is None or sample > 0, f"--sample must be 1 or more, not {sample}.")
+    if not isinstance(pairs, Pipeline):
+        counter = as_prepared([pairs], "word_counter", ReadOptions.word_counter)
+        pairs = read(pairs, word_counter=counter)
     pairs = ordinary_pairs(pairs, "evalset")
+    wording = wording or as_prepared(plan_of(pairs).sources, "wording", WORDING)
+    check_wording(wording)
     require_measures(plan_of(pairs), measures := BalanceSettings(on=on).measures)
     return EvalSet(kinds, pairs, seed, sample, weighted, reference, wording, server, measures)
 

@@ -42,6 +42,7 @@ from prefdata.steps.settings import CleanSettings
 from prefdata.steps.split import prompt_hashes
 from prefdata.support.draws import uniform
 from prefdata.support.process import without_collecting
+from prefdata.support.settings import flag
 from prefdata.support.spans import numbers
 from prefdata.support.storage import Location, StrPath
 from prefdata.support.tally import ROW, Tally
@@ -156,6 +157,16 @@ def prepared_among(sources: Sequence[Any]) -> list[Manifest]:
     """The manifests of those inputs that are prepared folders."""
     folders = map(Location.of, _paths_among(sources))
     return [read_manifest(folder) for folder in folders if is_prepared(folder)]
+
+
+def as_prepared(sources: Sequence[Any], name: str, default: Any) -> Any:
+    """The value of a setting with which the prepared folders among these inputs were made."""
+    steps = [step for each in prepared_among(sources) for step in each["recipe"]]
+    used = list({str(step[name]): step[name] for step in steps if name in step}.values())
+    require(len(used) <= 1, f"The data was prepared with {used}. Choose one with {flag(name)}.")
+    if used:
+        logger.info("using %s %r, as the data was prepared", flag(name), used[0])
+    return used[0] if used else default
 
 
 def _items_among(sources: Sequence[Any]) -> list[Any]:

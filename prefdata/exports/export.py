@@ -11,10 +11,9 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from prefdata.engine.plan import Plan
 from prefdata.errors import require, require_choice
 from prefdata.exports.origins import Origin
-from prefdata.exports.sequences import Sequences, is_rc, longest_side
+from prefdata.exports.sequences import Sequences, longest_side
 from prefdata.exports.targets import TARGETS, Target
 from prefdata.exports.trl_text import TrlText
 from prefdata.exports.writers import (
@@ -24,12 +23,13 @@ from prefdata.exports.writers import (
     write_jsonl,
     write_parquet,
 )
+from prefdata.formats.endings import lengths_without_endings, require_one_ending
 from prefdata.formats.manifest import FOLDERS, MANIFEST, PACK_FOLDERS
 from prefdata.formats.own_files import made_as, require_writable
-from prefdata.formats.packs import RC_KINDS, SIDES
+from prefdata.formats.packs import RC_KINDS, RCBT_KINDS, SIDES
 from prefdata.formats.shards import Shards, open_shards
 from prefdata.remedies import for_another_trainer
-from prefdata.schema import mask_of, strings
+from prefdata.schema import is_kind, mask_of, strings, with_column
 from prefdata.support.arguments import checked
 from prefdata.support.spans import Spans, numbers
 from prefdata.support.storage import Location
@@ -92,9 +92,9 @@ def export(
     } | ({"validation_pairs": held_out.kinds.total()} if held_out else {})
 
 
-def converted(plan: Plan, collect: Callable[[], pa.Table], format: str, **choices: Any) -> pa.Table:
+def converted(origin: Origin, format: str, **choices: Any) -> pa.Table:
     """What `export` would write of a pipeline's pairs, in their order."""
-    job = _Export(Origin.of_pipeline(plan, functools.cache(collect)), format, True, **choices)
+    job = _Export(origin, format, True, **choices)
     job.refuse_what_cannot_be_expressed()
     table = job.run(pa.concat_tables)
     if dropped := dict(+job.dropped):
@@ -151,18 +151,18 @@ class _Export:
     def target(self) -> Target:
         return TARGETS[self.format]
 
+    @property
+    def removes_endings(self) -> bool:
+        return self.target.trains == "reward" and self.origin.poet_eos == "keep"
+
     def refuse_what_cannot_be_expressed(self) -> None:
         origin, folder, format = self.origin, self.origin.name, self.format
         require(
             origin.split != "sft" or not self.target.trains,
             f"The sft split has no rejected side, which {format} needs. Use parquet or jsonl.",
         )
-        require(
-            not (self.target.trains == "reward" and origin.poet_eos == "keep"),
-            f"POET left an ending on the shorter side only in {folder}, from which a reward model "
-            "would learn length. Prepare the data again with --poet-eos drop, "
-            'or poet(eos="drop").',
-        )
+        if self.removes_endings and origin.tokenizer().template.is_verbatim:
+            require_one_ending(origin.counts(), folder)
         require(
             not (self.target.as_text and origin.has_trajectories),
             f"{folder} holds trajectories, and {format} would score their tool results and users' "
@@ -197,6 +197,7 @@ class _Export:
         text = TrlText(self.origin.tokenizer(), fastokens) if self.target.as_text else None
         for batches in self.origin.parts():
             for pairs in self._with_text(batches, text) if text else batches:
+                pairs = self._without_endings(pairs) if self.removes_endings else pairs
                 if len(pairs):
                     self._count(pairs)
                     yield self._columns(pairs)
@@ -214,7 +215,7 @@ class _Export:
                 f"{self.longest:,}",
                 target.past_1024_tokens,
             )
-        if target.cross_entropy and self.origin.poet_eos:
+        if target.cross_entropy and self.origin.poet_eos and self.origin.split == "train":
             logger.warning(for_another_trainer(target.cross_entropy, has_rcbt=has_rcbt))
         if target.trains == "policy" and self.joint and has_rcbt:
             logger.warning(
@@ -239,6 +240,13 @@ class _Export:
                     pad,
                 )
 
+    def _without_endings(self, pairs: pa.Table) -> pa.Table:
+        lengths, is_spoilt = lengths_without_endings(pairs, self.origin.ending, self.origin.split)
+        for name, own in zip(("chosen_ids", "rejected_ids"), lengths, strict=True):
+            pairs = with_column(pairs, name, Spans.of(pairs[name]).head(own).to_lists())
+        self.dropped["identical_without_endings"] += int(is_spoilt.sum())
+        return pairs.filter(~is_spoilt)
+
     def _with_text(self, batches: Iterator[pa.Table], text: TrlText) -> Iterator[pa.Table]:
         """Takes a whole file, since the pairs made from one row may lie in several of its packs."""
         checked, spoilt = [], set[str]()
@@ -253,10 +261,12 @@ class _Export:
                 "--drop-inexact to leave out and count such pairs.",
             )
             self.dropped["text_encodes_differently"] += int(inexact.sum())
-            spoilt.update(ids.filter(inexact & is_rc(pairs)))
+            spoilt.update(ids.filter(inexact & is_kind(pairs, *RCBT_KINDS)))
             checked.append(pairs.filter(~inexact))
-        for pairs in checked:  # One of Rc-BT's two pairs alone would teach the wrong lesson.
-            widowed = is_rc(pairs) & mask_of(strings(pairs["id"]).is_in(list(spoilt)))
+        for pairs in checked:  # One of Rc-BT's pairs alone would teach the wrong lesson.
+            widowed = is_kind(pairs, *RCBT_KINDS) & mask_of(
+                strings(pairs["id"]).is_in(list(spoilt))
+            )
             self.dropped["rc_partner_dropped"] += int(widowed.sum())
             yield pairs.filter(~widowed)
 
@@ -281,7 +291,7 @@ class _Export:
 
     def _columns(self, pairs: pa.Table) -> pa.Table:
         if not self.target.columns:
-            return pairs
+            return self.origin.with_preparation(pairs)
         sides = {side: Sequences.of(pairs, side, joint=self.joint) for side in SIDES}
         columns = {"id": pairs["id"], "kind": pairs["kind"], **self.target.columns(pairs, sides)}
         if self.target.takes_margins and "margin" in pairs.column_names:  # Shards hold none.

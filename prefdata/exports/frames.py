@@ -8,11 +8,11 @@ import msgspec
 import pyarrow as pa
 
 from prefdata.conversation import as_dict
+from prefdata.errors import require
 from prefdata.formats.packs import TOKEN_COLUMNS
 from prefdata.schema import (
     CONVERSATION_COLUMNS,
     Messages,
-    is_kind,
     weights_of,
     with_column,
     with_side_prompts,
@@ -28,6 +28,7 @@ WEIGHTS_IN_A_COLUMN = (
     "the pairs' weights are in the column `weight`, which other trainers, TRL's among them, "
     "ignore. They reach prefdata-train through shards, with --weight weight if you read this again"
 )
+RESPONSE_COLUMNS = {"chosen_ids": "chosen_response_ids", "rejected_ids": "rejected_response_ids"}
 _READ_WITH = b"prefdata.read"
 
 
@@ -74,18 +75,17 @@ def to_dataset(datasets: Any, table: pa.Table) -> Any:
         logger.warning(WEIGHTS_IN_A_COLUMN)
     if "prompt" not in table.column_names:
         return datasets.Dataset(table)
-    if "length_instruction" in table.column_names and not is_kind(table, "original").all():
-        logger.warning(
-            "the length instructions are in `chosen_prompt` and `rejected_prompt`; a trainer that "
-            "reads `prompt` will not see them. Use `prefdata export` to train on these pairs"
-        )
+    require(
+        "length_instruction" not in table.column_names,
+        "A trainer would read `prompt`, and miss the length instructions of Rc-BT and LIFT. Call "
+        "tokenize(...) first, and then to_dataset() or to_trl(...). To look at the pairs, use "
+        "collect() or to_pandas().",
+    )
     if not any(Messages(table[name]).optional_fields for name in CONVERSATION_COLUMNS):
         return datasets.Dataset(table)
     # Templates want tool calls as objects, whose fields differ from call to call.
     features = datasets.Features.from_arrow_schema(table.schema)
-    for name in {*CONVERSATION_COLUMNS, "chosen_prompt", "rejected_prompt"} & set(
-        table.column_names
-    ):
+    for name in CONVERSATION_COLUMNS:
         chats = Messages(table[name]).to_python()
         texts = [
             [json.dumps(as_dict(message), ensure_ascii=False) for message in chat] for chat in chats

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NotRequired, TypedDict, cast
 
 from prefdata.errors import PrefdataError, require
+from prefdata.formats.upgrade import manifest_today
 from prefdata.support.storage import Location, digest
 
 FORMAT_NAME = "prefdata-shards"
@@ -23,23 +24,9 @@ PACK_FOLDERS = {"train": "train", "eval": "eval_packs", "sft": "sft"}
 EVAL_TEXT, DROPPED, TOKENIZER = "eval", "dropped", "tokenizer"
 FOLDERS = (*PACK_FOLDERS.values(), EVAL_TEXT, DROPPED, TOKENIZER)
 
+ENDING = "ending "  # Starts the name of a figure that counts the replies with one ending.
+
 _OWN_PATH = re.compile(rf"({'|'.join(FOLDERS)})/\d+-[0-9a-f]+\.(parquet|json)")
-
-
-# Part of format version 1. It never grows.
-_ALWAYS_RECORDED = {
-    "read": "layout columns pairing turns winner_values on_bad_row encoding word_counter "
-    "prompts_only",
-    "clean": "keep_equal_scores",
-    "split": "eval sft seed",
-    "balance": "seed",
-    "rcbt": "draw weight chosen_share rejected_share wording seed",
-    "lift": "plus subset min_gap margin wording seed",
-    "tokenize": "allow_control_tokens",
-    "poet": "eos keep",
-    "limit_length": "max_length truncate",
-    "pack": "length seed",
-}
 
 
 class FileEntry(TypedDict):
@@ -56,15 +43,16 @@ class TokenizerEntry(TypedDict):
     template_fingerprint: str
     template_date: str
     special_tokens: dict[str, str]
-    chat_template_kwargs: NotRequired[dict[str, Any]]
-    reasoning: NotRequired[str]
+    chat_template_kwargs: dict[str, Any]
+    reasoning: str
     reply_ending: NotRequired[str]  # With no template: how most replies end by themselves.
 
 
 class PoetEntry(TypedDict):
     eos: str
     keep: float
-    within: NotRequired[str]
+    within: str
+    equal_lengths: bool  # False if some reasoning was left whole.
 
 
 class SplitEntry(TypedDict):
@@ -99,12 +87,15 @@ def is_own_path(path: str) -> bool:
     return _OWN_PATH.fullmatch(path) is not None
 
 
-def has_mixed_endings(manifest: Manifest) -> bool:
-    """Whether an earlier release dropped the endings of ordinary pairs, and not of instructed."""
-    steps = {step["step"]: step for step in manifest["recipe"]}
-    poet = steps.get("poet", {})
-    is_augmented = "rcbt" in steps or "lift" in steps
-    return is_augmented and poet.get("eos") == "drop" and "revision" not in poet
+def endings_in(counts: list[dict[str, Any]]) -> dict[str, int]:
+    """Of text with no template: how many replies have each ending."""
+    figures = next(step["figures"] for step in counts if step["step"] == "tokenize")
+    return {name.removeprefix(ENDING): n for name, n in figures.items() if name.startswith(ENDING)}
+
+
+def usual_ending(counts: list[dict[str, Any]]) -> str:
+    endings = endings_in(counts)
+    return max(endings, key=endings.__getitem__, default="")
 
 
 def holds_trajectories(manifest: Manifest) -> bool:
@@ -112,17 +103,9 @@ def holds_trajectories(manifest: Manifest) -> bool:
 
 
 def recipe_entry(step: str, settings: Any) -> dict[str, Any]:
-    """A step with its dataclass of settings, as `recipe` records it.
-
-    A setting that is newer than format version 1 is left out at its default, so that adding one
-    changes no job that does not use it.
-    """
-    entry = {"step": step}
-    for field in dataclasses.fields(settings) if settings else ():
-        value = getattr(settings, field.name)
-        if value != field.default or field.name in _ALWAYS_RECORDED.get(step, "").split():
-            entry[field.name] = value
-    return entry
+    """A step with all of its dataclass of settings, as `recipe` records it."""
+    fields = dataclasses.fields(settings) if settings else ()
+    return {"step": step} | {field.name: getattr(settings, field.name) for field in fields}
 
 
 def is_prepared(folder: Location) -> bool:
@@ -163,7 +146,7 @@ def read_manifest(folder: Location) -> Manifest:
     )
     require(seal(manifest) == manifest, damaged)
     require(all(is_own_path(entry["path"]) for entry in manifest["files"]), damaged)
-    return cast(Manifest, manifest)
+    return cast(Manifest, manifest_today(manifest))
 
 
 def data_files(folder: Location) -> dict[str, int]:

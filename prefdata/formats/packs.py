@@ -4,11 +4,17 @@ import numpy as np
 import pyarrow as pa
 
 from prefdata.formats.context import STRETCH
-from prefdata.support.spans import Ints, Spans, numbers, offsets_of, one_array, owners_of
+from prefdata.support.spans import Ints, Mask, Spans, numbers, offsets_of, one_array, owners_of
 
-RC_KINDS = ("rc_chosen", "rc_rejected")
-KINDS = ("original", *RC_KINDS, "lift", "sft")
+RC_KINDS = ("rc_chosen", "rc_rejected")  # They hold a reply fixed, and compare two prompts.
+RCBT_KINDS = (*RC_KINDS, "rc_both")
+KINDS = ("original", *RCBT_KINDS, "lift", "sft")
 SIDES = ("chosen", "rejected")
+# For each side, the kinds of pair in which its prompt has the length instruction.
+INSTRUCTED = {
+    "chosen": ("rc_rejected", "rc_both", "lift"),
+    "rejected": ("rc_chosen", "rc_both", "lift"),
+}
 
 # What a pair keeps from text to shard, whatever its tokens.
 PAIR_FACTS = pa.schema(
@@ -24,6 +30,11 @@ PAIR_FACTS = pa.schema(
         ("rejected_uncut_length", pa.int32()),
     ]
 )
+
+
+def meets(words: Ints, at_most: Mask, limits: Ints) -> Mask:
+    """Limits are inclusive."""
+    return np.where(at_most, words <= limits, words >= limits)
 
 
 def _list_of(kind: pa.DataType) -> pa.ListType:

@@ -3,11 +3,11 @@
 import numpy as np
 import polars as pl
 
+from prefdata.formats.packs import meets
 from prefdata.measures import divided_texts
 from prefdata.reports.parts import Rows
 from prefdata.reports.resampling import Estimate, Figures, Resampler, Totals
 from prefdata.reports.rewards import by_prefix
-from prefdata.steps.instructions import meets
 from prefdata.support.spans import Floats
 from prefdata.words import count_words_by_row
 

@@ -9,8 +9,6 @@ from prefdata.tokens.cautions import OF_REPLIES
 
 logger = logging.getLogger(__name__)
 
-ENDING = "ending "  # Starts the name of a figure that counts the replies with one ending.
-
 # Each follows its count. The name is a reason for dropping, or a figure.
 _CAUTIONS = {
     "histories_differ": "pairs were dropped as histories_differ: their sides part before the last "
@@ -29,8 +27,6 @@ _CAUTIONS = {
     **OF_REPLIES,
     "argument_not_read": "rows have chat_template_kwargs that the chat template never reads. Check "
     "the names, and the template",
-    "left_without_an_answer": "replies are cut by POET within their reasoning, and have no "
-    "answer left. To keep the reasoning whole and cut only the answers, pass --poet-within answer",
     "truncated_before_the_answer": "replies are truncated within their reasoning, and have no "
     "answer left. Raise --max-length, or leave out --truncate",
 }

@@ -34,11 +34,6 @@ STATES_A_LENGTH = (
 )
 
 
-def meets(words: Ints, at_most: Mask, limits: Ints) -> Mask:
-    """Limits are inclusive."""
-    return np.where(at_most, words <= limits, words >= limits)
-
-
 def can_take_instruction(table: pa.Table, tally: Tally, wording: Wording) -> Mask:
     """Mark the ordinary pairs for which a word limit has a clear meaning, and count the rest."""
     prompt = Messages(table["prompt"])

@@ -4,9 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from prefdata.conversation import Message
+from prefdata.formats.packs import meets
 from prefdata.measures import answer_words
 from prefdata.schema import messages_column, with_column
-from prefdata.steps.instructions import can_take_instruction, instructed_pairs, interleave, meets
+from prefdata.steps.instructions import can_take_instruction, instructed_pairs, interleave
 from prefdata.steps.settings import LiftSettings
 from prefdata.support.draws import integer, uniform
 from prefdata.support.spans import Ints, Mask

@@ -23,7 +23,7 @@ def apply_limit(table: pa.Table, tally: Tally, settings: LimitSettings) -> pa.Ta
         over & (np.minimum(*scored) > 0) & is_kind(table, "original", "sft") & settings.truncate
     )
     for side, length, room in zip(SIDES, lengths, rooms, strict=True):
-        start = answer_starts(table, side)
+        start = numbers(table[f"{side}_answer_start"])
         had_one = start < length - numbers(table[f"{side}_ending_length"])
         tally.count(
             "figures", "truncated_before_the_answer", (to_cut & had_one & (room <= start)).sum()
@@ -35,12 +35,6 @@ def apply_limit(table: pa.Table, tally: Tally, settings: LimitSettings) -> pa.Ta
         "identical_after_cut": sides_are_equal(table, to_cut),
     }
     return tally.drop(table, with_rc_partners(table, reasons))
-
-
-def answer_starts(table: pa.Table, side: str) -> Ints:
-    if f"{side}_answer_start" not in table.column_names:  # Tokenized by an earlier release.
-        return np.zeros(len(table), np.int64)
-    return numbers(table[f"{side}_answer_start"])
 
 
 def sides_are_equal(table: pa.Table, among: Mask) -> Mask:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from prefdata.formats.context import Context
 from prefdata.formats.packs import SIDES
 from prefdata.schema import is_kind
-from prefdata.steps.limit import answer_starts, cut_responses, sides_are_equal
+from prefdata.steps.limit import cut_responses, sides_are_equal
 from prefdata.steps.settings import PoetSettings
 from prefdata.support.spans import Ints, Spans, numbers
 from prefdata.support.tally import Tally
@@ -41,6 +41,7 @@ def cut_to_shorter(table: pa.Table, tally: Tally, settings: PoetSettings) -> pa.
     tally.count(
         "figures", "left_without_an_answer", (has_answer & (limits <= reasoning) & stays).sum()
     )
+    tally.count("figures", "reasoning_left_whole", (spared.any(axis=0) & ordinary & stays).sum())
     return tally.drop(cut, reasons)
 
 
@@ -65,4 +66,5 @@ def _bodies(table: pa.Table) -> Ints:
 
 def _reasoning_lengths(table: pa.Table) -> Ints:
     """[sides, rows]: the assistant's tokens before the answer."""
-    return np.array([Context.of(table, side).scored(answer_starts(table, side)) for side in SIDES])
+    starts = {side: numbers(table[f"{side}_answer_start"]) for side in SIDES}
+    return np.array([Context.of(table, side).scored(starts[side]) for side in SIDES])

@@ -153,10 +153,13 @@ class NearSettings(CheckedChoices):
 @dataclass(frozen=True, kw_only=True)
 class RcbtSettings(CheckedChoices):
     draw: Literal["corpus", "near"] = setting("corpus", "how limits are drawn")
-    arms: Literal["published", "crossed"] = setting(
-        "published", "crossed: half of the rows swap replies between the two pairs"
+    arms: Literal["crossed", "published"] = setting(
+        "crossed",
+        "crossed: half of the rows swap replies between the two pairs, and a fourth pair keeps "
+        "quality in view. published: exactly the paper's pairs",
     )
     weight: float = setting(1.0, "weight of rc_rejected pairs, the paper's λ")
+    both: bool | None = setting(None, "add the fourth pair, rc_both (default: with crossed arms)")
     chosen_share: float = setting(1.0, "share of rows with an rc_chosen pair")
     rejected_share: float = setting(1.0, "share of rows with an rc_rejected pair")
     wording: Wording = wording_setting()
@@ -169,6 +172,10 @@ class RcbtSettings(CheckedChoices):
         require(all(0 <= share <= 1 for share in shares), "Rc-BT's shares run from 0 to 1.")
         require(any(shares), "Both of Rc-BT's shares are 0. Raise one, or leave Rc-BT out.")
         check_wording(self.wording)
+
+    @property
+    def adds_both(self) -> bool:
+        return self.arms == "crossed" if self.both is None else self.both
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -205,7 +212,9 @@ class TokenizerSettings(CheckedChoices):
         None, "variables for the template; a row's own column of them wins", metavar="JSON"
     )
     reasoning: Reasoning = setting(
-        "template", "keep or drop replies' reasoning, whatever the template would do"
+        "auto",
+        "auto: as the template has it, unless that loses it. keep: always in the template's own "
+        "form. drop: leave it out. template: whatever the template does",
     )
     template_date: str = setting(TEMPLATE_DATE, "the date that a template is told", metavar="DATE")
     fastokens: bool = setting(True, "use fastokens where it agrees with `tokenizers`")
@@ -221,11 +230,11 @@ class TokenizeSettings(CheckedChoices):
 @dataclass(frozen=True, kw_only=True)
 class PoetSettings(CheckedChoices):
     eos: Literal["keep", "drop"] = setting(
-        "keep", "drop, which reward models need, first removes the template's ending"
+        "keep", "drop: first remove the template's ending from both sides"
     )
     keep: float = setting(1.0, "share of the shorter side's length to score")
-    within: Literal["response", "answer"] = setting(
-        "response", "answer: leave reasoning whole, and cut only the answers to one length"
+    within: Literal["answer", "response"] = setting(
+        "answer", "answer: leave any reasoning whole. response: cut through it, as published"
     )
 
     def __post_init__(self) -> None:

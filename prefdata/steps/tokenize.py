@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from prefdata.formats.packs import CONTEXT_COLUMNS, SIDES
+from prefdata.formats.manifest import ENDING
+from prefdata.formats.packs import CONTEXT_COLUMNS, SIDES, meets
 from prefdata.measures import Replies, answer_words, word_counts
 from prefdata.schema import (
     ORDER,
@@ -27,8 +28,6 @@ from prefdata.schema import (
 )
 from prefdata.sources.options import ReadOptions
 from prefdata.sources.riders import as_text, rider_name
-from prefdata.steps.cautions import ENDING
-from prefdata.steps.instructions import meets
 from prefdata.steps.limit import sides_are_equal
 from prefdata.steps.settings import TokenizerSettings, TokenizeSettings
 from prefdata.support.spans import Ints, Mask, numbers

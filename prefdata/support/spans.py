@@ -1,5 +1,6 @@
 """Many token lists as windows on one flat array, so that sharing and cutting copy nothing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,6 +100,15 @@ class Spans:
         next_difference = np.append(differ, offsets[-1])[np.searchsorted(differ, offsets[:-1])]
         common: Ints = np.minimum(shared, next_difference - offsets[:-1])
         return common
+
+    def common_suffix(self, ids: Sequence[int]) -> Ints:
+        """For each row, with how many of the last of these tokens it ends."""
+        shared, rows = np.zeros(len(self), np.int64), np.arange(len(self))
+        for distance, token in enumerate(reversed(ids), 1):
+            rows = rows[self.sizes[rows] >= distance]
+            rows = rows[self.tokens[self.starts[rows] + self.sizes[rows] - distance] == token]
+            shared[rows] = distance
+        return shared
 
     def equals(self, other: "Spans") -> Mask:
         equal: Mask = self.sizes == other.sizes

@@ -15,13 +15,10 @@ NO_THINKING = """--chat-template-kwargs '{"enable_thinking": false}'"""
 
 # Each follows a count of replies.
 OF_REPLIES = {
-    "lost_reasoning": "replies lost their reasoning, which the chat template strips or ignores. "
-    "Pass --reasoning keep to have it all the same, or --reasoning drop if that is what you want",
     "lost_earlier_reasoning": "replies lost the reasoning of some turns, which the chat template "
     "strips. Only another --chat-template can keep it",
     "reasoning_misplaced": "replies have their reasoning outside the template's own place for it. "
-    "If the template has a switch for thinking, turn it on with --chat-template-kwargs. If the "
-    "reasoning is in tags, --reasoning keep hands it to the template",
+    "If the template has a switch for thinking, turn it on with --chat-template-kwargs",
     "prompt_differs_at_inference": "replies follow another prompt than the model is given at "
     "inference, as when the template opens a think block there and the reply has none, or the "
     "reverse. Make the two agree, with --chat-template-kwargs or another --chat-template",

@@ -88,10 +88,11 @@ class Chats:
         number, frame, known_responses, known_chats = entry
         if response in known_responses:
             return known_chats[known_responses.index(response)]
-        text = self.renderer.chat(frame, response)
         if is_trajectory or not _is_plain(frame, response[0]):
-            outline = outline_of(self.renderer, frame, response, text, is_trajectory=is_trajectory)
+            text, outline = _outlined(self.renderer, frame, response, is_trajectory)
             self.outlines[len(self.texts)] = outline
+        else:
+            text = self.renderer.chat(frame, response)
         known_responses.append(response)
         known_chats.append(len(self.texts))
         self.texts.append(text)
@@ -101,12 +102,14 @@ class Chats:
 
     def encode(self, encoder: TextEncoder, tally: Tally) -> Encoded:
         chat_prompt = np.array(self.chat_prompt)
+        groups = np.array(self.prompt_group)[chat_prompt] + 1
+        if self.renderer.template.reasoning == "auto" and self.renderer.empty_block:
+            self._leave_empty_blocks_unscored(groups)
         encoded = encoder.encode(self.prompts + self.texts, tally)
         prompts, chats = encoded[chat_prompt], encoded[len(self.prompts) :]
 
         # A prompt's last characters can merge into a response's first token. The boundary then
         # moves back for the whole group, so that its sides still share one prompt.
-        groups = np.array(self.prompt_group)[chat_prompt] + 1
         step_back = np.zeros(groups.max() + 1, np.int64)
         np.maximum.at(step_back, groups, prompts.sizes - prompts.common_prefix(chats))
         boundaries = np.maximum(0, prompts.sizes - step_back[groups])
@@ -131,6 +134,37 @@ class Chats:
             context,
             boundaries < prompts.sizes,
         )
+
+    def _leave_empty_blocks_unscored(self, groups: Ints) -> None:
+        """Scored, one teaches not to think. Where no reply thinks, it joins the prompt."""
+        block, chats = self.renderer.empty_block, zip(self.texts, self.chat_prompt, strict=True)
+        has_it = np.array([text.startswith(block, len(self.prompts[p])) for text, p in chats])
+        has_it[[chat for chat, outline in self.outlines.items() if outline.context]] = False
+        moved = np.flatnonzero(~np.isin(groups, groups[~has_it])).tolist()
+        for prompt in {self.chat_prompt[chat] for chat in moved}:
+            self.prompts[prompt] += block
+        for chat in self.outlines.keys() & moved:
+            doubts = set(self.outlines[chat].doubts) - {"empty_reasoning_scored"}
+            self.outlines[chat] = self.outlines[chat]._replace(doubts=tuple(sorted(doubts)))
+
+
+def _outlined(
+    renderer: Renderer, frame: Frame, response: Conversation, is_trajectory: bool
+) -> tuple[str, Outline]:
+    def by(own: Renderer) -> tuple[str, Outline]:
+        text = own.chat(frame, response)
+        return text, outline_of(own, frame, response, text, is_trajectory=is_trajectory)
+
+    text, outline = by(renderer)
+    if renderer.template.reasoning == "auto":
+        if {"lost_reasoning", "reasoning_misplaced"}.intersection(outline.doubts):
+            text, outline = by(renderer.keeping)
+        if outline.loses_text:
+            raise TemplateRefusal(
+                "the chat template leaves out some of the reply's text or reasoning. Pass another "
+                "--chat-template, or --reasoning template to do without that text"
+            )
+    return text, outline
 
 
 def outline_of_splice(splice: Splice) -> Outline:
@@ -171,9 +205,5 @@ def _ending_lengths(responses: Spans, texts: list[str], encoder: TextEncoder) ->
     endings = np.fromiter(map(distinct.__getitem__, texts), np.int64)
     for ending, number in distinct.items():
         rows = np.flatnonzero(endings == number)
-        for distance, token in enumerate(encoder.reference_ids(ending)[::-1], 1):
-            rows = rows[responses.sizes[rows] >= distance]
-            ends = responses.starts[rows] + responses.sizes[rows]
-            rows = rows[responses.tokens[ends - distance] == token]
-            lengths[rows] = distance
+        lengths[rows] = responses[rows].common_suffix(encoder.reference_ids(ending))
     return lengths

@@ -12,7 +12,7 @@ from prefdata.tokens.renderer import Frame, Renderer, TemplateRefusal
 
 _START, _STOP, _SAID = "PrefdataContextStart", "PrefdataContextStop", "PrefdataSaid"
 _FIRST_MARK = re.compile(r"<[^<>]+>\s*")
-_LOSSES = {"template": ["lost_reasoning"], "keep": ["lost_earlier_reasoning"], "drop": []}
+_LOSSES = {"keep": ["lost_earlier_reasoning"], "drop": []}
 _MARKS = re.compile(f"{_START}|{_STOP}")
 
 
@@ -25,6 +25,7 @@ class Outline(NamedTuple):
     ] = ()  # Where each stretch that is not the assistant's starts and stops.
     is_altered: bool = False  # The template changed the answer's words.
     lost: tuple[str, ...] = ()  # Reasoning, or text beside a tool call, that the chat lacks.
+    loses_text: bool = False  # That, or a part of the answer.
     doubts: tuple[str, ...] = ()  # Names of `cautions.OF_REPLIES`.
 
 
@@ -47,11 +48,13 @@ def outline_of(
             doubts += ["reasoning_misplaced"] * _is_misplaced(renderer, thought, text, end)
         else:
             lost.append(thought)
-            doubts += _LOSSES[mode]
+            doubts += _LOSSES.get(mode, ["lost_reasoning"])
     if altered := [answer for _, answer in said if text.rfind(answer.strip(), start) < 0]:
         doubts.append("text_altered")
         calls = any("tool_calls" in dict(message.fields) for message in response)
         lost += altered * calls  # Beside a call, text is printed whole or not at all.
+    shown = text[start:].removesuffix(frame.ending)
+    is_shortened = bool(altered) and _visible(shown) < sum(_visible(a) for _, a in said)
     doubts += ["lost_tools"] * _loses_tools(renderer, frame)
     if place == start and (
         empty := _empty_block(renderer, text, context[-1] if context else start, said[-1][1])
@@ -59,8 +62,17 @@ def outline_of(
         place = start if is_trajectory else empty  # Earlier turns are no reasoning.
         doubts += ["empty_reasoning_scored"] * (renderer.closing not in response[-1].content)
     return Outline(
-        place * (place > start), context, bool(altered), tuple(lost), tuple(dict.fromkeys(doubts))
+        answer_start=place * (place > start),
+        context=context,
+        is_altered=bool(altered),
+        lost=tuple(lost),
+        loses_text=bool(lost) or is_shortened,
+        doubts=tuple(dict.fromkeys(doubts)),
     )
+
+
+def _visible(text: str) -> int:
+    return sum(map(len, text.split()))
 
 
 def _empty_block(renderer: Renderer, text: str, turn: int, answer: str) -> int | None:

@@ -6,7 +6,7 @@ import itertools
 import json
 import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jinja2
@@ -138,7 +138,7 @@ class Renderer:
 
     def chat(self, frame: Frame, response: Conversation) -> str:
         """The whole chat as text."""
-        if self.template.reasoning != "template":
+        if self.template.moves_reasoning:
             is_open = self.template.is_verbatim and self.opens_reasoning(frame.text)
             response = tuple(self._with_reasoning_as_asked(m, is_open=is_open) for m in response)
         splice, reply = frame.splice, response[0]
@@ -217,6 +217,18 @@ class Renderer:
                 output.removeprefix(f"{OPENING}\n") if reasoning else f"\n{CLOSING}\n\n{output}"
             )
         return Message("assistant", output)
+
+    @functools.cached_property
+    def keeping(self) -> "Renderer":
+        """The same template, with `--reasoning keep`."""
+        return renderer_for(replace(self.template, reasoning="keep"))
+
+    @functools.cached_property
+    def empty_block(self) -> str:
+        """The think block, if any, that the template puts before a reply with no reasoning."""
+        answered = self._probe((_QUESTION, Message("assistant", _MARKER)))
+        lead = _divide(self.frame((_QUESTION,), NO_EXTRAS).asking, answered, _MARKER)[1]
+        return lead if self.closing in lead else ""
 
     @functools.cached_property
     def variables(self) -> set[str]:

@@ -16,7 +16,7 @@ from prefdata.errors import PrefdataError, require
 TEMPLATE_DATE = "2025-01-01"
 NO_TEMPLATE = "none"
 ARGUMENTS = "chat_template_kwargs"  # TRL's name for a column of them, and ours for the setting.
-Reasoning = Literal["template", "keep", "drop"]
+Reasoning = Literal["auto", "template", "keep", "drop"]
 
 _VERBATIM_MARK = "{#- `--chat-template none`"
 _WRAP_START = "{#- This model scores a reply without its ending. -#}{% set chat %}\n"
@@ -37,7 +37,7 @@ class ChatTemplate:
     special_tokens: tuple[tuple[str, str], ...]
     added_tokens: tuple[tuple[str, bool], ...]  # (text, whether special)
     arguments: str = "{}"  # Further variables, as JSON.
-    reasoning: Reasoning = "template"
+    reasoning: Reasoning = "auto"
 
     def __post_init__(self) -> None:
         try:
@@ -49,10 +49,14 @@ class ChatTemplate:
     def is_verbatim(self) -> bool:
         return is_verbatim(self.text)
 
+    @property
+    def moves_reasoning(self) -> bool:
+        """Whether a reply is rearranged before the template sees it."""
+        return self.reasoning in ("keep", "drop")
+
     def terms(self) -> dict[str, Any]:
-        """What else decides the text, where it is not the default. `chat_template_of` reads it."""
-        terms = {ARGUMENTS: json.loads(self.arguments), "reasoning": self.reasoning}
-        return {name: value for name, value in terms.items() if value not in ({}, "template")}
+        """What else decides the text. `chat_template_of` reads it."""
+        return {ARGUMENTS: json.loads(self.arguments), "reasoning": self.reasoning}
 
 
 def is_verbatim(template_text: str) -> bool:
@@ -142,7 +146,7 @@ def chat_template_of(facts: Mapping[str, Any], name: str, date: str) -> ChatTemp
         special_tokens=tuple(sorted(facts["special_tokens"].items())),
         added_tokens=tuple((text, special) for text, special in facts["added_tokens"]),
         arguments=arguments_json(facts.get(ARGUMENTS)),
-        reasoning=facts.get("reasoning") or "template",
+        reasoning=facts.get("reasoning") or ChatTemplate.reasoning,
     )
 
 

@@ -64,7 +64,7 @@ def generate(settings: GenerateSettings, sources: Sequence[Any], loaded: Loaded)
             "model": fingerprint,
             "template": digest(tokenizer.chat_template if is_own else template.text),
         }
-        inputs[ARGUMENTS] = template.terms().get(ARGUMENTS)
+        inputs[ARGUMENTS] = template.terms()[ARGUMENTS] or None
         return {name: getattr(settings, name) for name in _IDENTITY} | inputs
 
     sampler = Sampler(model, encoder, settings)

@@ -12,11 +12,12 @@ import transformers
 from transformers.utils.peft_utils import find_adapter_config_file
 
 from prefdata.errors import PrefdataError, import_extra, require
+from prefdata.formats.upgrade import training_facts_today
 from prefdata.support.arguments import checked
 from prefdata.support.settings import settings_of
 from prefdata.tokens.mistral import refuse_mistral_common
 from prefdata.tokens.rows import TERMS, ChatEncoder
-from prefdata.tokens.template import NO_TEMPLATE, read_template
+from prefdata.tokens.template import NO_TEMPLATE, ChatTemplate, read_template
 from prefdata_train.evaluation.settings import UNNAMED, ModelSettings, ScoreSettings
 from prefdata_train.model import (
     DTYPES,
@@ -52,7 +53,8 @@ def encoder_of(tokenizer: Any, settings: ModelSettings) -> ChatEncoder:
         if (given := getattr(settings, name, None)) is not None:
             terms[name] = given
         elif name in record:
-            logger.info("%s: %s, as the model was trained", name, json.dumps(record[name]))
+            if record[name] not in ({}, ChatTemplate.reasoning):
+                logger.info("%s: %s, as the model was trained", name, json.dumps(record[name]))
             terms[name] = record[name]
     if "chat_template" in terms:
         require(
@@ -246,7 +248,7 @@ def longest_sequence(model: Any, asked: int | None) -> int:
 def _training_facts(name: str) -> dict[str, Any]:
     file = file_of(name, TRAINING_FACTS) if name != UNNAMED else None
     try:
-        return dict(json.loads(Path(file).read_bytes())) if file else {}
+        return training_facts_today(dict(json.loads(Path(file).read_bytes()))) if file else {}
     except (ValueError, TypeError) as error:
         raise PrefdataError(f"{file} is not a JSON object. Mend it, or delete it.") from error
 

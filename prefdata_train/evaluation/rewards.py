@@ -92,7 +92,7 @@ class _Shared:
         while self._scorer.capacity < len(batch.tokens):  # Each new size is compiled anew.
             self._scorer.capacity *= 2
         if self._scorer.kind == "reward":
-            return list(self._scorer(batch)[:, 0, 0].tolist())
+            return list(self._scorer(batch).sides[:, 0, 0].tolist())
         replies = [
             np.delete(batch.tokens_of(batch.path(segment))[text.start :], list(text.context))
             for text, segment in zip(texts, batch.side_segments[:, 0].tolist(), strict=True)

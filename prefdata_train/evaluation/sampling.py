@@ -9,15 +9,17 @@ import transformers
 from torch import Tensor
 from xxhash import xxh3_64_intdigest
 
+from prefdata.stop_term import stop_tokens
 from prefdata.tokens.rows import ChatEncoder, Ids
 from prefdata_train.evaluation.settings import GenerateSettings
-from prefdata_train.model import stop_tokens
 
 
 class Sampler:
     def __init__(self, model: Any, encoder: ChatEncoder, settings: GenerateSettings) -> None:
         self._model, self._encoder, self._settings = model, encoder, settings
-        self._stops = sorted(stop_tokens(encoder, model.generation_config))
+        self._stops = sorted(
+            stop_tokens(encoder.ending(), encoder.tokenizer, model.generation_config)
+        )
         # The model's own penalties and top-k would apply unasked, and differ between models.
         model.generation_config = transformers.GenerationConfig(  # type: ignore[no-untyped-call]
             eos_token_id=self._stops or None, pad_token_id=min(self._stops, default=0)

@@ -38,7 +38,7 @@ class ModelSettings:
         None, "variables for the template (default: as MODEL was trained)", metavar="JSON"
     )
     reasoning: Reasoning | None = setting(
-        None, "keep or drop the reasoning of scored replies (default: as MODEL was trained)"
+        None, "as in `prefdata prepare` (default: as MODEL was trained, or else auto)"
     )
     template_date: str = setting(TEMPLATE_DATE, "the date that a template is told", metavar="DATE")
     allow_control_tokens: bool = setting(False, "keep rows whose text holds special tokens")

@@ -129,7 +129,7 @@ def _errors(packed: Scorer, model: Any) -> list[float]:
         batch = _random_pack(_PARITY_TOKENS, seed, min(_VOCABULARY, packed.config.vocab_size))
         packed.zero_grad()
         with torch.compiler.set_stance("fail_on_recompile" if seed else "default"):
-            scores = packed(batch)[..., 0].flatten()
+            scores = packed(batch).sides[..., 0].flatten()
             scores.sum().backward()
         own_scores = _one_by_one(exact, batch)
         results = ((scores.detach(), own_scores), (_gradient(packed.model), _gradient(exact)))
@@ -159,7 +159,7 @@ def _seconds(scorer: Scorer, layout: Layout, tokens: int, packs: int = 10) -> fl
     scorer.use(layout)
     marks = []
     for batch in [_random_pack(tokens, seed) for seed in range(packs + 1)]:  # The first warms up.
-        loss = scorer(batch)[..., 0].sum()
+        loss = scorer(batch).sides[..., 0].sum()
         loss.backward()
         loss.item()  # Waits for the GPU.
         marks.append(time.perf_counter())

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prefdata.errors import PrefdataError
+from prefdata.errors import PrefdataError, require
 from prefdata_train.forward.batches import Batch, make_groups
 from prefdata_train.forward.scorer import Layout, Scorer
 
@@ -35,7 +35,10 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def choose_layout(
-    scorer: Scorer, longest_sequence: int, on_any_rank: Callable[[bool], bool] = bool
+    scorer: Scorer,
+    longest_sequence: int,
+    on_any_rank: Callable[[bool], bool] = bool,
+    is_precision_chosen: bool = True,
 ) -> Layout:
     """Set the scorer's layout, with a warning for each faster one that this model cannot use.
 
@@ -50,6 +53,10 @@ def choose_layout(
     with _nudged(scorer.model) as nudge:
         scorer.use("plain")
         probes = [_Probe(scorer, batch, nudge) for batch in batches]
+        if on_any_rank(any(probe.is_swamped for probe in probes)):
+            swamped = "Rounding to bf16 swamps this model's scores."
+            require(is_precision_chosen, f"{swamped} Pass --precision fp32, or bf16 to insist.")
+            logger.warning("%s Prefer --precision fp32.", swamped)
         problem = None
         for layout in layouts:
             if problem:
@@ -102,18 +109,15 @@ class _Probe:
     def __init__(self, scorer: Scorer, batch: Batch, nudge: _Nudge) -> None:
         self._scorer, self._batch, self._nudge = scorer, batch, nudge
         self._expected = _one_by_one(scorer, batch, nudge)
-        self._allowed = _TOLERANCE[scorer.dtype]
+        self._allowed, self.is_swamped = _TOLERANCE[scorer.dtype], False
         if scorer.dtype == torch.bfloat16:
             nudge.is_rounding = True
             noise = _errors(_one_by_one(scorer, batch, nudge), self._expected)
             nudge.is_rounding, self._allowed = False, self._allowed + 4 * noise
-            if noise[0] > 0.2:
-                logger.warning(
-                    "Rounding to bf16 swamps this model's scores. Prefer --precision fp32."
-                )
+            self.is_swamped = bool(noise[0] > 0.2)
 
     def difference(self) -> str | None:
-        scores = self._scorer(self._batch)[..., 0]
+        scores = self._scorer(self._batch).sides[..., 0]
         if self._scorer.kind == "policy":  # From sums over growing prefixes to single tokens.
             scores = scores.view(-1, 3, 2).diff(dim=1, prepend=0 * scores[::3, None])
         gradient = self._nudge.gradient(scores.sum()).sum(0)
@@ -127,7 +131,7 @@ class _Probe:
         """Rounding can hide a leak from any tolerance, but it cannot make a gradient exactly 0."""
         batch, found = self._batch, []
         for pair, side in itertools.product((2, 5), (0, 1)):
-            gradient = self._nudge.gradient(self._scorer(batch)[pair, side, 0])
+            gradient = self._nudge.gradient(self._scorer(batch).sides[pair, side, 0])
             own = batch.tokens_of(batch.path(batch.side_segments[pair, side]))
             found.append(np.delete(gradient.cpu().numpy(), own, axis=0).any())
         return any(found)

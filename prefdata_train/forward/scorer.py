@@ -1,14 +1,14 @@
 """Score both sides of a batch's pairs, reading each shared token once."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from prefdata.errors import require
-from prefdata.support.spans import Ints, Mask
+from prefdata.stop_term import Ending
+from prefdata.support.spans import Ints, Mask, offsets_of
 from prefdata_train.forward.attention import IMPLEMENTATION, Forest, SegmentForest
 from prefdata_train.forward.batches import Batch
 from prefdata_train.forward.flex import FlexForest
@@ -28,21 +28,18 @@ COLUMNS = {
 }
 
 
-@dataclass(frozen=True)
-class Ending:
-    """Where a policy's probability of ending its reply is read."""
-
-    token: int
-    from_end: int  # The token's place in a whole response: 1 if it is the last.
-    is_stored: bool = True  # False in shards made with `--poet-eos drop`.
-    stops_generation: bool = True
-
-
 _NO_ENDING = Ending(token=0, from_end=0)  # A place past every response.
 
 
+class Scores(NamedTuple):
+    sides: Tensor  # [pairs, 2 sides, columns]
+    # A policy's log-odds of stopping, side after side: at each place of the response, and at the
+    # one after it. They are 0 wherever the stop term does not look.
+    stop_odds: Tensor
+
+
 class Scorer(nn.Module):
-    """A transformers model that maps a `Batch` to float64 scores, [pairs, 2 sides, columns].
+    """A transformers model that maps a `Batch` to `Scores` in float64.
 
     It stays in evaluation mode, so no dropout separates a policy from its reference. Call
     `parity.choose_layout` before use.
@@ -80,14 +77,14 @@ class Scorer(nn.Module):
             IMPLEMENTATION if self.is_packed else self._own_attention
         )
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: Batch) -> Scores:
         require_embedding(self.config, batch.tokens.max(), "The data")
         if self.kind != "policy":
-            rewards: Tensor = self.head(self._outputs(batch, batch.last_tokens))
-            return rewards.double()
+            rewards = self.head(self._outputs(batch, batch.last_tokens)).double()
+            return Scores(rewards, rewards.new_zeros(0))
         return self._policy_scores(batch)
 
-    def _policy_scores(self, batch: Batch) -> Tensor:
+    def _policy_scores(self, batch: Batch) -> Scores:
         ending, lengths = self.ending, batch.side_lengths.ravel()
         ending_places = batch.whole_lengths.ravel() - ending.from_end
         tokens, sides, places = batch.scored_tokens()
@@ -111,7 +108,11 @@ class Scorer(nn.Module):
         columns = torch.stack([logp, logp, either, stopping, torch.ones_like(logp)], dim=1)
         columns = columns * self._tensor(np.stack(masks, axis=1))
         sums = columns.new_zeros(len(lengths), len(self.columns))
-        return sums.index_add(0, self._tensor(sides), columns).view(-1, 2, len(self.columns))
+        sums = sums.index_add(0, self._tensor(sides), columns).view(-1, 2, len(self.columns))
+        firsts, in_reply = offsets_of(lengths + 1), np.flatnonzero(places >= 0)
+        slots = self._tensor((firsts[sides] + places)[in_reply])
+        odds = (stopping - going_on)[self._tensor(in_reply)]
+        return Scores(sums, odds.new_zeros(firsts[-1]).index_copy(0, slots, odds))
 
     def token_logps(self, batch: Batch, tokens: Ints) -> Tensor:
         """The log-probability of the batch's tokens at these indices."""

@@ -24,6 +24,8 @@ def llama(tmp_path_factory):
 def pipelines(llama):
     text, with_han = prefdata.read(tiny.make_rows(5)), prefdata.read([*tiny.make_rows(5), HAN])
     return {
+        "plain": text.tokenize(llama),
+        "balanced": prefdata.read(tiny.make_rows(40)).balance().tokenize(llama),
         "poet": text.tokenize(llama).poet(),
         "rcbt": text.rcbt().tokenize(llama),
         "rcbt_poet": text.rcbt().lift().tokenize(llama).poet(),

@@ -20,6 +20,8 @@ from tests.train import oracle, tiny
 )
 def test_flat_files_hold_the_pairs(prepared, tmp_path, capsys, name, split):
     expected = oracle.flat_pairs(prepared(name), split)
+    facts = {"treats_length": True, "ending_ids": [0], "endings_dropped": False}
+    expected = [pair | {"preparation": facts} for pair in expected]
     for format in ("parquet", "jsonl"):
         flags = ["--format", format, "--split", split, "--out", tmp_path / format]
         out = run(capsys, "export", prepared(name), *flags).out
@@ -37,7 +39,7 @@ def test_llamafactory(prepared, tmp_path, scoring):
         assert row["images"] is row["videos"] is row["audios"] is None
         for side in oracle.SIDES:
             prompt, response = pair[f"{side}_prompt_ids"], pair[f"{side}_ids"]
-            is_joint = scoring == "joint" and pair["kind"] != "original"
+            is_joint = scoring == "joint" and pair["kind"] in oracle.FIXED_REPLY
             assert row[f"{side}_input_ids"] == prompt + response
             assert row[f"{side}_attention_mask"] == [1] * len(prompt + response)
             assert (
@@ -70,8 +72,6 @@ def test_llamafactory_gets_the_held_out_pairs_as_its_validation_split(prepared, 
         ("weighted", "trl-dpo", [], "pairs of weight 0.5"),
         ("weighted", "trl-reward", [], "pairs of weight 0.5"),
         ("weighted", "llamafactory-dpo", [], "pairs of weight 0.5"),
-        ("poet", "trl-reward", [], "--poet-eos drop"),
-        ("poet", "llamafactory-reward", [], "--poet-eos drop"),
         ("han", "trl-dpo", [], "other token ids"),
         ("han", "trl-dpo", ["--rc-scoring", "response"], "two different prompts"),
         ("han", "jsonl", ["--drop-inexact"], "every pair is exact"),
@@ -89,16 +89,18 @@ def test_what_is_allowed_is_counted(prepared, tmp_path):
     counts = prefdata.export(
         prepared("weighted"), format="trl-dpo", out=tmp_path / "a", ignore_weights=True
     )
-    assert (counts["pairs"], counts["weights_ignored"]) == (15, 5)
+    assert (counts["pairs"], counts["weights_ignored"]) == (20, 5)
     counts = prefdata.export(
         prepared("han"), format="trl-dpo", out=tmp_path / "b", drop_inexact=True
     )
-    assert (counts["pairs"], counts["dropped"]) == (17, {"text_encodes_differently": 1})
-    assert pq.read_metadata(tmp_path / "b").num_rows == 17
-    # Held-out pairs are never cut, so POET's ending rule does not concern them.
-    assert prefdata.export(
-        prepared("split"), format="trl-reward", out=tmp_path / "c", split="eval"
-    )["pairs"]
+    assert (counts["pairs"], counts["dropped"]) == (23, {"text_encodes_differently": 1})
+    assert pq.read_metadata(tmp_path / "b").num_rows == 23
+    prefdata.export(prepared("split"), format="trl-reward", out=tmp_path / "c", split="eval")
+    whole = [
+        p["chosen_prompt_ids"] + p["chosen_ids"]
+        for p in oracle.flat_pairs(prepared("split"), "eval")
+    ]
+    assert pq.read_table(tmp_path / "c")["chosen_ids"].to_pylist() == [ids[:-1] for ids in whole]
 
 
 def test_rc_pairs_are_dropped_together_and_spaces_survive(tmp_path):
@@ -117,7 +119,7 @@ def test_rc_pairs_are_dropped_together_and_spaces_survive(tmp_path):
     text = prefdata.read(rows).rcbt(draw="near", wording="b{N}{direction}")
     text = text.tokenize(tmp_path / "t").pack().write(tmp_path / "shards")
     counts = prefdata.export(text, format="trl-dpo", out=tmp_path / "out", drop_inexact=True)
-    assert counts["dropped"] == {"text_encodes_differently": 2, "rc_partner_dropped": 1}
+    assert counts["dropped"] == {"text_encodes_differently": 3, "rc_partner_dropped": 1}
     original = pq.read_table(tmp_path / "out").to_pylist()[0]
     assert [original[part][0]["content"] for part in ("prompt", "chosen")] == [
         "user a assistant",

@@ -8,6 +8,7 @@ import pytest
 
 import prefdata
 from prefdata import PrefdataError
+from tests.support import reasoning_pairs
 from tests.tokens.test_trajectories import agent_rows, read
 from tests.train import oracle, tiny
 
@@ -81,7 +82,7 @@ def test_text_in_trls_own_dpo_trainer(prepared, exported, fit, llama, tmp_path, 
     assert seen == our_pairs(pairs)
     cut = sum(p[f"{s}_uncut_length"] > len(p[f"{s}_ids"]) for p in pairs for s in oracle.SIDES)
     assert sum(ids[-1] != EOS for pair in seen for ids, _ in pair) == cut > 0
-    assert their_steps(trainer) == our_steps(fit, prepared(name), objective="dpo")
+    assert their_steps(trainer) == our_steps(fit, prepared(name), stop_weight=0)
 
 
 def test_ids_in_our_subclass(pipelines, prepared, exported, fit, llama, tmp_path):
@@ -89,27 +90,63 @@ def test_ids_in_our_subclass(pipelines, prepared, exported, fit, llama, tmp_path
     expected = our_pairs(oracle.flat_pairs(prepared("han")))
     held_out = datasets.Dataset.from_list(tiny.make_rows(2))
     for dataset in (exported(prepared("han"), "parquet"), pipelines["han"].to_dataset()):
-        config = trl.DPOConfig(tmp_path, **SETTINGS)
-        trainer = DPOTrainer(llama, args=config, train_dataset=dataset, eval_dataset=held_out)
+        data = {"train_dataset": dataset, "eval_dataset": held_out}
+        trainer = DPOTrainer(llama, args=trl.DPOConfig(tmp_path, **SETTINGS), stop_weight=0, **data)
         assert their_pairs(trainer) == expected
-    assert their_steps(trainer) == our_steps(fit, prepared("han"), objective="dpo")
+    assert their_steps(trainer) == our_steps(fit, prepared("han"), stop_weight=0)
     assert trainer.evaluate()["eval_loss"] > 0
 
 
-def test_the_advice_for_a_trainer_with_no_stop_term(llama, fit, tmp_path, monkeypatch):
-    warnings = []
-    monkeypatch.setattr("prefdata.exports.trl.logger.warning", warnings.append)
-    balanced = prefdata.read(tiny.make_rows(40)).balance().tokenize(llama)
-    config = trl.DPOConfig(tmp_path / "trl", **SETTINGS)
-    DPOTrainer(llama, args=config, train_dataset=balanced.poet().to_dataset())
+@pytest.mark.parametrize(
+    ("name", "theirs", "ours"),
+    [
+        ("poet", {"beta": 0.01}, {"beta": 0.01}),
+        ("poet", {"loss_type": ["ipo"]}, {"objective": "ipo"}),
+        ("poet", {"loss_type": ["sigmoid_norm"], "beta": 5}, {"objective": "dpo_norm"}),
+        ("poet", {"loss_type": ["sigmoid", "sft"]}, {"nll_weight": 1}),
+        ("rcbt_poet", {}, {}),
+        ("rcbt_poet_drop", {"precompute_ref_log_probs": True}, {}),
+        ("balanced", {}, {}),
+        ("plain", {}, {}),
+    ],
+)
+def test_our_subclass_has_our_default(
+    pipelines, prepared, fit, llama, tmp_path, name, theirs, ours
+):
+    config, dataset = trl.DPOConfig(tmp_path, **SETTINGS, **theirs), pipelines[name].to_dataset()
+    trainer = DPOTrainer(llama, args=config, train_dataset=dataset, eval_dataset=dataset)
+    assert their_steps(trainer) == our_steps(fit, prepared(name), **ours)
+    assert ("eval_stop_term" in trainer.evaluate()) == (name != "plain")
 
-    (warning,) = warnings
-    losses = json.loads(warning.partition("loss_type=")[2])
+
+def test_the_stop_term_holds_an_adapter_to_its_base(pipelines, llama, tmp_path):
+    config, lora = trl.DPOConfig(tmp_path, **SETTINGS), pytest.importorskip("peft").LoraConfig()
+    dataset = pipelines["poet"].to_dataset()
+    trainer = DPOTrainer(llama, args=config, train_dataset=dataset, peft_config=lora)
+    trainer.train()
+    first, second = (row["stop_term"] for row in trainer.state.log_history[:2])
+    assert first == 0 < second
+
+
+def test_pairs_that_cannot_take_the_stop_term(pipelines, llama, tmp_path):
+    (template := tmp_path / "template.jinja").write_text(tiny.TEMPLATE.replace("</s>", "\n"))
+    endless = prefdata.read(tiny.make_rows(4)).tokenize(llama, chat_template=template).poet()
+    unmarked = pipelines["poet"].to_dataset().remove_columns("preparation")
+    for dataset in (endless.to_dataset(), unmarked):
+        given = {"args": trl.DPOConfig(tmp_path, **SETTINGS), "train_dataset": dataset}
+        with pytest.raises(PrefdataError, match="pass stop_weight=0"):
+            DPOTrainer(llama, **given)
+        assert DPOTrainer(llama, **given, stop_weight=0).train().training_loss > 0
+
+
+def test_the_advice_for_a_trainer_with_no_stop_term(
+    pipelines, prepared, fit, llama, tmp_path, warned
+):
+    pipelines["poet"].to_trl("dpo")
+    losses = json.loads(warned[-1].partition("loss_type=")[2])
     config = trl.DPOConfig(tmp_path / "trl", loss_type=losses, **SETTINGS)
-    trainer = DPOTrainer(llama, args=config, train_dataset=balanced.to_dataset())
-    balanced.pack().write(tmp_path / "shards")
-    assert their_steps(trainer) == our_steps(fit, tmp_path / "shards", nll_weight=1)
-    assert len(warnings) == 1
+    trainer = trl.DPOTrainer(llama, args=config, train_dataset=pipelines["balanced"].to_trl("dpo"))
+    assert their_steps(trainer) == our_steps(fit, prepared("balanced"), stop_weight=0, nll_weight=1)
 
 
 def test_what_is_left_after_dropping_inexact_text(prepared, exported, llama, tmp_path):
@@ -139,7 +176,9 @@ def test_reward_trainer(prepared, exported, fit, tmp_path, monkeypatch, name):
     tokenizer.pad_token = "<pad>"
     trainer = trl.RewardTrainer(model, config, train_dataset=dataset, processing_class=tokenizer)
     assert their_pairs(trainer) == our_pairs(pairs, whole=set(dataset["kind"]))
-    assert their_steps(trainer) == our_steps(fit, folder, objective="reward", model=model)
+    assert their_steps(trainer) == our_steps(
+        fit, folder, objective="reward", model=model, rc_both_weight=1
+    )
 
 
 @pytest.mark.parametrize(
@@ -174,7 +213,7 @@ def test_the_recipes_in_the_docs_run(llama, tmp_path, monkeypatch):
 
     script["args"] = trl.RewardConfig(tmp_path, **SETTINGS)
     exec(reward, script)
-    assert len(their_pairs(script["trainer"])) == 3 * 4
+    assert len(their_pairs(script["trainer"])) == 4 * 4
 
 
 def test_our_subclass_scores_no_context(exported, fit, llama, tmp_path):
@@ -203,10 +242,22 @@ def test_a_margin_reaches_trl(llama):
     assert list(prefdata.read(rows).tokenize(llama).to_trl("reward")["margin"]) == [0, 0.5, 1]
 
 
-def test_the_wrong_data_for_a_reward_model_is_loud(pipelines, warned):
-    pipelines["rcbt"].to_dataset()
-    assert 'call to_trl("reward")' in warned[-1]
-    with pytest.raises(PrefdataError, match=r'poet\(eos="drop"\)'):
-        pipelines["poet"].to_trl("reward")
+def test_a_reward_trainer_cannot_train_with_no_prompts(pipelines, llama, tmp_path):
+    config = trl.RewardConfig(tmp_path, **SETTINGS)
+    with pytest.raises(KeyError, match="chosen"):
+        trl.RewardTrainer(llama, args=config, train_dataset=pipelines["poet"].to_dataset())
+    with pytest.raises(PrefdataError, match="miss the length instructions"):
+        prefdata.read(tiny.make_rows(3)).rcbt().to_dataset()
     with pytest.raises(PrefdataError, match="has no weights"):
         pipelines["weighted"].to_trl("dpo")
+
+
+@pytest.mark.parametrize("settings", [{}, {"chat_template": "plain"}])
+def test_a_reward_export_takes_off_the_endings_as_poet_does(llama, exported, tmp_path, settings):
+    prefix = {"prompt": "sun", "chosen": "a tree is", "rejected": "a tree"}
+    rows = [*tiny.make_rows(8), prefix, *reasoning_pairs(4, "inline")]
+    whole = prefdata.read(rows).lift().tokenize(llama, **settings)
+    expected = whole.poet(eos="drop").to_trl("reward").to_list()
+    assert whole.poet().to_trl("reward").to_list() == expected
+    shards = whole.poet().pack().write(tmp_path / "shards")
+    assert sorted(exported(shards, "trl-reward").to_list(), key=str) == sorted(expected, key=str)

@@ -64,10 +64,9 @@ def test_shared_tokens_are_stored_once(toy_tokenizer):
     (pack,) = pairs.tokenize(toy_tokenizer).poet().pack().collect().to_pylist()
     assert pack["segment_lengths"] == [[len(row["chosen_prompt_ids"]), 22, 22]]
 
+    # One history, three prompts and five replies: the fourth pair adds only one of them.
     (pack,) = pairs.rcbt().tokenize(toy_tokenizer).poet().pack().collect().to_pylist()
-    assert pack["segment_parents"] == [
-        [-1, 0, 1, 1, 0, 4, 0, 6]
-    ]  # One history, three prompts, four replies.
+    assert pack["segment_parents"] == [[-1, 0, 1, 1, 0, 4, 0, 6, 6]]
     assert pack["segment_lengths"][0][0] > 60 and pack["segment_lengths"][0][2:4] == [52, 22]
 
 

@@ -1,6 +1,5 @@
 """`version_1/` stands for what users have stored. Never write it again."""
 
-import dataclasses
 import json
 import shutil
 import tomllib
@@ -13,8 +12,6 @@ import transformers
 import prefdata
 import prefdata.cli
 import prefdata_train.cli
-from prefdata.support.settings import setting
-from prefdata_train.config import FitSettings
 from tests.support import folder_hashes, shard_pairs
 from tests.train.tiny import metrics_of
 
@@ -22,6 +19,9 @@ from tests.train.tiny import metrics_of
 @pytest.fixture(autouse=True)
 def in_a_copy(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("version_1"), tmp_path / "copy"))
+
+
+AS_THEN = ["--rcbt-arms", "published", "--reasoning", "template"]
 
 
 def train(line):
@@ -35,7 +35,9 @@ def test_results_give_the_same_figures():
 
 
 def test_a_recipe_prepares_the_same_pairs():
-    assert prefdata.cli.main(["prepare", "--recipe", "recipe.toml", "--out", "again"]) == 0
+    assert (
+        prefdata.cli.main(["prepare", "--recipe", "recipe.toml", "--out", "again", *AS_THEN]) == 0
+    )
     again, stored = (shard_pairs(prefdata.open_shards(name)) for name in ("again", "shards"))
     assert sorted(again, key=str) == sorted(stored, key=str)
 
@@ -48,7 +50,7 @@ def test_a_recipe_of_several_models_is_understood(capsys):
 
 def test_a_checkpoint_resumes_and_an_evaluation_set_is_scored(capsys):
     stored = metrics_of(Path("run"))
-    train("fit shards --recipe recipe.toml --out run")
+    train("fit shards --recipe recipe.toml --out run --stop-weight 0")
     said = capsys.readouterr().err
     # Only the held-out pairs are scored again, as that release did not score their endings.
     assert "Resuming after step 3" in said and "log-probabilities (train)" not in said
@@ -61,19 +63,11 @@ def test_a_checkpoint_resumes_and_an_evaluation_set_is_scored(capsys):
     assert again["chosen_score"] == pytest.approx(stored["chosen_score"], abs=1e-2)
 
 
-def test_new_settings_and_new_defaults_of_transformers_stop_no_run(monkeypatch):
-    @dataclasses.dataclass(frozen=True)
-    class Later(FitSettings):
-        momentum: float = setting(0.9, "a setting of a later release", group="optimisation")
-
-    for module in ("api", "train"):
-        monkeypatch.setattr(f"prefdata_train.{module}.FitSettings", Later)
+def test_new_defaults_of_transformers_stop_no_run(monkeypatch):
     to_dict = transformers.LlamaConfig.to_dict
     monkeypatch.setattr(transformers.LlamaConfig, "to_dict", lambda c: to_dict(c) | {"later": 1})
-    settings = tomllib.loads(Path("recipe.toml").read_text())["fit"] | {"out": "run"}
-
-    with pytest.raises(prefdata.PrefdataError, match=r"momentum was 0.9 and is now 0.5\."):
-        prefdata_train.fit("shards", **settings, momentum=0.5)
+    settings = tomllib.loads(Path("recipe.toml").read_text())["fit"]
+    settings |= {"out": "run", "stop_weight": 0}
     first_steps = metrics_of(Path("run"))[:3]
     assert prefdata_train.fit("shards", **settings)["step"] == 4
     assert metrics_of(Path("run"))[:3] == first_steps
@@ -82,16 +76,15 @@ def test_new_settings_and_new_defaults_of_transformers_stop_no_run(monkeypatch):
 def test_a_stored_run_still_refuses_another_model(capsys):
     config = json.loads(Path("start/config.json").read_text())
     Path("start/config.json").write_text(json.dumps(config | {"rms_norm_eps": 0.1}))
-    assert (
-        prefdata_train.cli.main(["fit", "shards", "--recipe", "recipe.toml", "--out", "run"]) == 1
-    )
+    fit = ["fit", "shards", "--recipe", "recipe.toml", "--out", "run"]
+    assert prefdata_train.cli.main(fit) == 1
     assert "holds a different run: model was" in capsys.readouterr().err
 
 
 def test_after_an_upgrade_the_same_job_leaves_its_shards_for_the_run(monkeypatch, capsys):
     monkeypatch.setattr("prefdata.engine.job._installed_versions", lambda: {"prefdata": "9.0"})
     prepare, before = (
-        ["prepare", "--recipe", "recipe.toml", "--out", "shards"],
+        ["prepare", "--recipe", "recipe.toml", "--out", "shards", *AS_THEN],
         folder_hashes("shards"),
     )
     assert prefdata.cli.main(prepare) == 0 and folder_hashes("shards") == before

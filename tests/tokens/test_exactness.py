@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import prefdata
+from prefdata.conversation import as_dict, from_stored
 from prefdata.tokens import encoder
 from tests.support import (
     CHATML,
@@ -63,7 +64,7 @@ def with_arguments_as_text(message):
 
 def assert_exact(pairs, name, template=None, **options):
     """Check every pair that is not dropped, and return them."""
-    sources = {(row["id"], row.get("kind", "original")): row for row in pairs.to_dataset()}
+    sources = {(row["id"], row.get("kind", "original")): row for row in pairs.collect().to_pylist()}
     rows = (
         pairs.tokenize(name, chat_template=template, max_length=10**6, **options)
         .collect()
@@ -77,6 +78,7 @@ def assert_exact(pairs, name, template=None, **options):
         tools = source.get("tools") and json.loads(source["tools"])
         for side in ("chosen", "rejected"):
             chat = source.get(f"{side}_prompt", source["prompt"]) + source[side]
+            chat = [as_dict(from_stored(message)) for message in chat]
             if template and Path(template).name.startswith("deepseek"):
                 chat = list(map(with_arguments_as_text, chat))
             assert row[f"{side}_prompt_ids"] + row[f"{side}_ids"] == oracle_ids(
@@ -164,6 +166,7 @@ def test_published_templates(family):
         SMOL,
         TRL_TEMPLATES / f"{family}.jinja",
         allow_control_tokens=True,
+        reasoning="template",
     )
     assert len({row["id"] for row in rows}) >= 4
     reply = reference_tokenizer(SMOL).decode(rows[0]["chosen_ids"])
@@ -204,7 +207,9 @@ def test_templates_that_read_their_content(toy_tokenizer, template_file, content
         pair("the fox ", " a quick fox that jumps over the dog, and then some", 'the "dog"\n'),
         pair([user("same"), assistant(""), user("same")], "same", "other"),
     ]
-    assert len(assert_exact(prefdata.read(rows), toy_tokenizer, template)) == 3
+    assert (
+        len(assert_exact(prefdata.read(rows), toy_tokenizer, template, reasoning="template")) == 3
+    )
 
 
 def test_a_merge_across_the_boundary_moves_it_for_both_sides(template_file):
@@ -242,16 +247,20 @@ def test_a_control_token_in_text_is_dropped_unless_allowed(toy_tokenizer):
 def test_stripped_reasoning_drops_only_sides_that_it_makes_equal(toy_tokenizer, template_file):
     template = template_file(CHATML.replace("m.content", "m.content.split('</think>')[-1]"))
     rows = [pair("A", "one</think>Yes", "two</think>Yes"), pair("B", "a b c d</think>Yes", "No")]
-    tokenized = prefdata.read(rows).rcbt().tokenize(toy_tokenizer, chat_template=template)
-    assert drops(tokenized) == {"identical_tokens": 1}
+    tokenized = (
+        prefdata.read(rows)
+        .rcbt()
+        .tokenize(toy_tokenizer, chat_template=template, reasoning="template")
+    )
+    assert drops(tokenized) == {"identical_tokens": 2, "rc_partner_dropped": 2}
     assert set(tokenized.collect()["chosen_words"].to_pylist()) == {1}
 
 
 def test_a_limit_on_words_that_the_template_alters_is_dropped(toy_tokenizer, template_file):
     template = template_file(CHATML.replace("m.content", "m.content.split('fox')[-1]"))
     pairs = prefdata.read([pair("B", "a b c d fox Yes", "No")]).rcbt()
-    tokenized = pairs.tokenize(toy_tokenizer, chat_template=template)
-    assert drops(tokenized) == {"word_count_changed": 1, "rc_partner_dropped": 1}
+    tokenized = pairs.tokenize(toy_tokenizer, chat_template=template, reasoning="template")
+    assert drops(tokenized) == {"word_count_changed": 2, "rc_partner_dropped": 1}
 
 
 def test_a_chat_that_the_template_refuses_is_counted_with_its_message(toy_tokenizer, template_file):

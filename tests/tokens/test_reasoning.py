@@ -57,15 +57,15 @@ def long_and_short(form):
         ("llama3_1", "field"),
     ],
 )
-def test_lost_reasoning_is_counted_and_the_remedy_keeps_it(warned, family, form):
-    row = first(tokenized(long_and_short(form), family))
+def test_reasoning_that_a_template_would_lose_is_kept(warned, family, form):
+    as_it_is = tokenized(long_and_short(form), family, reasoning="template")
+    row = first(as_it_is)
     assert "Clouds" not in decode(row["chosen_ids"]) and row["chosen_words"] == 2
-    assert any(
-        w.startswith("2 replies lost their reasoning") and "--reasoning keep" in w for w in warned
-    )
+    assert as_it_is.counts()[1]["figures"]["lost_reasoning"] == 2
 
     warned.clear()
-    row = first(tokenized(long_and_short(form), family, reasoning="keep"))
+    row = first(tokenized(long_and_short(form), family))
+    assert row == first(tokenized(long_and_short(form), family, reasoning="keep"))
     chat = decode(row["chosen_prompt_ids"] + row["chosen_ids"])
     asked = oracle_ids(
         SMOL,
@@ -84,6 +84,7 @@ def test_kept_reasoning_gives_the_templates_own_form(family, warned):
     for form in ("inline", "prefilled", "mistral"):
         row = first(tokenized(long_and_short(form), family, reasoning="keep"))
         assert row["chosen_ids"] == expected["chosen_ids"]
+    assert first(tokenized(long_and_short("inline"), family))["chosen_ids"] == row["chosen_ids"]
     assert (
         decode(row["chosen_ids"][row["chosen_answer_start"] :]).lstrip(">").startswith("It rains.")
     )
@@ -99,14 +100,12 @@ def test_dropped_reasoning_is_no_surprise(warned):
 @pytest.mark.parametrize(
     ("family", "form"), [("qwen3", "field"), ("smollm2", "inline"), ("gptoss", "field")]
 )
-def test_poet_says_when_no_answer_is_left_and_can_spare_the_reasoning(warned, family, form):
+def test_poet_spares_the_reasoning_and_so_leaves_an_answer(warned, family, form):
     whole = tokenized(long_and_short(form), family)
-    assert "It rains" not in decode(first(whole.poet())["chosen_ids"])
-    (warning,) = warned
-    assert warning.startswith("1 replies are cut by POET") and "--poet-within answer" in warning
+    assert "It rains" not in decode(first(whole.poet(within="response"))["chosen_ids"])
 
-    row, uncut = first(whole.poet(within="answer")), first(whole)
-    assert row["chosen_ids"] == uncut["chosen_ids"] and len(warned) == 1
+    row, uncut = first(whole.poet()), first(whole)
+    assert row["chosen_ids"] == uncut["chosen_ids"] and not warned
     answers = [row[f"{s}_ids"][row[f"{s}_answer_start"] :] for s in ("chosen", "rejected")]
     assert len(answers[0]) == len(answers[1]) and "The owl" in decode(answers[1])
     assert "Guess." in decode(row["rejected_ids"]) and "Guess" not in decode(answers[1])
@@ -136,15 +135,46 @@ def test_shards_with_reasoning_and_limits_are_sound(tmp_path, family, form, eos)
     assert prefdata.verify(tmp_path / "shards") == []
 
 
-def test_with_thinking_off_the_empty_block_is_in_the_prompt(warned):
-    assert decode(first(tokenized([pair()], "qwen3"))["chosen_ids"]).startswith(EMPTY_BLOCK)
-    (warning,) = warned
-    assert warning.startswith("2 replies have no reasoning") and json.dumps(NO_THINKING) in warning
-
-    row = first(tokenized([pair()], "qwen3", chat_template_kwargs=NO_THINKING))
+@pytest.mark.parametrize("settings", [{}, {"chat_template_kwargs": NO_THINKING}])
+def test_an_empty_block_is_in_the_prompt_as_with_thinking_off(warned, settings):
+    row = first(tokenized([pair()], "qwen3", **settings))
     options = {"chat_template": trl_template("qwen3").read_text(), "add_generation_prompt": True}
     assert row["chosen_prompt_ids"] == oracle_ids(SMOL, [user("Why?")], **options, **NO_THINKING)
-    assert decode(row["chosen_ids"]) == "Because it rains.<|im_end|>\n" and len(warned) == 1
+    assert decode(row["chosen_ids"]) == "Because it rains.<|im_end|>\n" and not warned
+
+
+def test_an_empty_block_is_scored_where_the_other_side_thinks(warned):
+    row = first(tokenized([pair(chosen=thinking("Hm.", "Yes", "field"))], "qwen3"))
+    assert decode(row["chosen_ids"]).startswith("<think>\nHm.")
+    assert decode(row["rejected_ids"]).startswith(EMPTY_BLOCK)
+    (warning,) = warned
+    assert warning.startswith("1 replies have no reasoning")
+
+
+def test_a_reply_that_the_template_keeps_whole_is_not_rewritten():
+    reply = "<thinking>Hm.</thinking> Yes"
+    assert decode(first(tokenized([pair(chosen=reply)], "smollm2"))["chosen_ids"]).startswith(reply)
+
+
+@pytest.mark.parametrize(
+    ("family", "reply"),
+    [
+        (
+            "llama3_1",
+            [
+                {
+                    "role": "assistant",
+                    "content": "Let me look.",
+                    "tool_calls": [{"name": "a", "arguments": {"city": "Ås"}}],
+                }
+            ],
+        ),
+        ("deepseek_r1_distill", "Such a block ends with `</think>` always."),
+    ],
+)
+def test_a_reply_that_would_lose_text_is_dropped(warned, family, reply):
+    assert drops(tokenized([pair(chosen=reply)], family)) == {"template_refused": 1}
+    assert drops(tokenized([pair(chosen=reply)], family, reasoning="template")) == {}
 
 
 @pytest.mark.parametrize(
@@ -246,7 +276,11 @@ def test_a_reply_that_loses_any_call_is_dropped(family, reply):
 
 
 def test_text_and_tools_that_a_template_leaves_out_are_reported(warned):
-    row = first(tokenized([pair(chosen=calling("a", text="Let me look."))], "llama3_1"))
+    row = first(
+        tokenized(
+            [pair(chosen=calling("a", text="Let me look."))], "llama3_1", reasoning="template"
+        )
+    )
     assert row["chosen_words"] == 0 and warned[0].startswith("1 replies have text that")
     tokenized([pair(tools=[{"name": "a"}])], "smollm2").collect()
     assert warned[1].startswith("2 replies follow tool definitions")
@@ -254,8 +288,8 @@ def test_text_and_tools_that_a_template_leaves_out_are_reported(warned):
 
 def test_a_bare_call_has_an_empty_block_and_an_answer_too(warned):
     row = first(tokenized([pair(chosen=calling("a"))], "qwen3").poet(within="answer"))
-    assert decode(row["chosen_ids"]).startswith(f"{EMPTY_BLOCK}<tool_call>")
-    assert warned[0].startswith("2 replies have no reasoning")
+    assert decode(row["chosen_prompt_ids"]).endswith(EMPTY_BLOCK) and not warned
+    assert decode(row["chosen_ids"]).startswith("<tool_call>")
 
 
 def test_truncating_before_the_answer_is_reported(warned):
@@ -267,9 +301,9 @@ def test_truncating_before_the_answer_is_reported(warned):
 @pytest.mark.parametrize(
     ("family", "reply", "settings"),
     [
-        ("gptoss", thinking("Hm.", "Yes"), {}),
-        ("qwen3", "<think>Hm, hm", {}),
-        ("deepseekv3_v6", thinking("Hm.", "Yes"), {"reasoning": "keep"}),
+        ("gptoss", thinking("Hm.", "Yes"), {"reasoning": "template"}),
+        ("qwen3", "<think>Hm, hm", {"reasoning": "template"}),
+        ("deepseekv3_v6", thinking("Hm.", "Yes"), {}),
     ],
 )
 def test_reasoning_in_the_wrong_place_is_reported(warned, family, reply, settings):

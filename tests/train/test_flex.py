@@ -70,6 +70,6 @@ def test_heads_too_wide_for_the_kernel_go_by_segment():
     gradients = []
     for layout in ("flex", "flat"):  # On a CPU, the kernel itself has no backward pass.
         scorer.use(layout)
-        total = scorer(batch).sum()
+        total = scorer(batch).sides.sum()
         gradients.append(torch.autograd.grad(total, scorer.model.get_input_embeddings().weight)[0])
     assert (gradients[0] - gradients[1]).norm() < 1e-4 * gradients[1].norm()

@@ -81,7 +81,8 @@ def assert_follows(run, expected):
     ],
 )
 def test_a_policy_follows_plain_pytorch(fit, shards, name, data, scoring):
-    run = fit(data, objective=name, rc_scoring=scoring, epochs=3, micro_batch_tokens=200)
+    published = {"objective": name, "rc_scoring": scoring, "stop_weight": 0}
+    run = fit(data, **published, epochs=3, micro_batch_tokens=200)
     model, reference = tiny.make_model("llama"), tiny.make_model("llama")
     pairs = oracle.flat_pairs(shards(data), "sft" if name == "sft" else "train")
 

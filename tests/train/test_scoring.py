@@ -33,7 +33,7 @@ def assert_same_loss_and_gradients(scorer, folder, joint=False):
             return oracle.reward_of(model, pair, side)
         return oracle.token_logps(model, pair, side, joint).sum()
 
-    scores = scorer(whole_batch(folder, joint))[..., 0]
+    scores = scorer(whole_batch(folder, joint)).sides[..., 0]
     loss, gradients = loss_and_gradients(scores)
     scorer.use("plain")
     plain = torch.stack([plain_score(p, side) for p in pairs for side in oracle.SIDES]).view(-1, 2)
@@ -79,8 +79,8 @@ def test_a_second_forward_pass_does_not_spoil_the_first_ones_gradient(shards):
     scorer = Scorer(tiny.make_model("llama"), "policy")
     scorer.use("segments")
     first, second = whole_batch(shards("plain")), whole_batch(shards("lift"))
-    (alone,) = torch.autograd.grad(scorer(first).sum(), scorer.head.weight)
-    scores = scorer(first)
+    (alone,) = torch.autograd.grad(scorer(first).sides.sum(), scorer.head.weight)
+    scores = scorer(first).sides
     scorer(second)
     assert torch.equal(torch.autograd.grad(scores.sum(), scorer.head.weight)[0], alone)
 
@@ -103,7 +103,7 @@ def test_joint_scoring_of_separate_roots_leaves_out_only_each_first_token():
     groups = make_groups([[5, 6, 7], [8, 9], [10, 11], [8, 9]], [-1, 0, -1, 2], [(1, 2, 3, 2)])
     batch = Batch.of(groups)
     batch.joint[:] = True
-    scores = scorer(batch)[0, :, 0].tolist()
+    scores = scorer(batch).sides[0, :, 0].tolist()
     scorer.use("plain")
     for score, ids in zip(scores, ([5, 6, 7, 8, 9], [10, 11, 8, 9]), strict=True):
         ids = torch.tensor([ids])
@@ -199,7 +199,7 @@ def test_the_start_up_comparison_holds_no_more_than_one_pass():
     with torch.autograd.graph.saved_tensors_hooks(Kept, lambda kept: kept.tensor):
         choose_layout(scorer, 256)
         comparing, peak = peak, 0
-        scorer(parity._probe(scorer.config, 1)).sum().backward()
+        scorer(parity._probe(scorer.config, 1)).sides.sum().backward()
     assert 0 < comparing <= 1.1 * peak
 
 
@@ -213,3 +213,11 @@ def test_a_lack_of_memory_is_not_taken_for_a_mismatch(monkeypatch, fit, warnings
     ):
         fit("plain")
     assert not warnings
+
+
+def test_a_model_that_bf16_swamps_is_refused_unless_the_user_chose_it(warnings):
+    scorer = Scorer(tiny.make_model("llama", initializer_range=8).to(torch.bfloat16), "policy")
+    with pytest.raises(PrefdataError, match="Pass --precision fp32"):
+        choose_layout(scorer, 256, is_precision_chosen=False)
+    choose_layout(scorer, 256)
+    assert "swamps" in warnings[0]

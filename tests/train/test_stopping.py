@@ -1,6 +1,7 @@
 """The stop term, the chosen side's cross-entropy and the ending shift, against plain PyTorch."""
 
 import json
+import math
 import shutil
 
 import pytest
@@ -48,16 +49,47 @@ def plain_run(name, folder, joint=False, **terms):
 @pytest.mark.parametrize(
     ("name", "data", "terms"),
     [
-        ("dpo", "poet", {"stop_weight": 1}),
-        ("dpo", "plain", {"nll_weight": 1}),
+        *((name, "poet", {}) for name in ("dpo", "simpo", "ipo", "dpo_norm")),
+        ("dpo", "poet", {"beta": 0.01}),
+        ("dpo", "rcbt_poet", {}),
         ("dpo", "rcbt_poet", TERMS),
-        ("simpo", "poet", TERMS),
-        ("ipo", "lift", TERMS),
+        ("dpo", "rcbt_poet", TERMS | {"stop_form": "likelihood"}),
+        ("dpo", "poet", {"nll_weight": 0}),
+        ("dpo", "plain", {"stop_weight": 0, "nll_weight": 1}),
+        ("lddpo", "plain", {"stop_weight": 1}),
+        ("rdpo", "lift", {}),
     ],
 )
 def test_the_terms_follow_plain_pytorch(fit, shards, name, data, terms):
     run = fit(data, objective=name, epochs=2, micro_batch_tokens=200, **terms)
-    assert_follows(run, plain_run(name, shards(data), joint=True, **terms))
+    assert_follows(run, plain_run(name, shards(data), joint=True, **{"stop_weight": 1} | terms))
+
+
+@pytest.mark.parametrize(
+    ("treat", "is_on"),
+    [
+        (lambda pairs: pairs, False),
+        (lambda pairs: pairs.balance(on="bold"), False),
+        (lambda pairs: pairs.balance(), True),
+        (lambda pairs: pairs.balance(on="bold,words", weighted=True), True),
+        (lambda pairs: prefdata.mix([pairs.balance(), pairs]), True),
+        (lambda pairs: pairs.rcbt(arms="published"), True),
+    ],
+)
+def test_the_term_is_on_after_a_length_treatment(fit, llama, tmp_path, monkeypatch, treat, is_on):
+    said = []
+    monkeypatch.setattr("prefdata_train.method.logger.info", lambda *line: said.append(line))
+    treat(prefdata.read(tiny.make_rows(20))).tokenize(llama).pack().write(tmp_path / "shards")
+    (row,) = tiny.metrics_of(fit(tmp_path / "shards", max_steps=1))
+    assert ("stop_term" in row) == ("nll_term" in row) == bool(said) == is_on
+    assert (row["loss"] == pytest.approx(math.log(2))) != is_on
+
+
+def test_the_hold_form_starts_from_nothing(fit):
+    settings = ({"nll_weight": 0}, {"stop_weight": 0})
+    held, published = (tiny.metrics_of(fit("poet", str(n), **s))[0] for n, s in enumerate(settings))
+    assert held["stop_term"] == pytest.approx(0, abs=1e-8)
+    assert held["grad_norm"] == pytest.approx(published["grad_norm"], rel=1e-4)
 
 
 @pytest.mark.parametrize(("eos", "keep"), [("keep", 1), ("drop", 1), ("drop", 0.5)])
@@ -77,8 +109,12 @@ def test_the_stop_token_need_not_open_the_ending(fit, prepared):
 
 
 def test_a_loss_of_ones_own_gains_the_terms_too(fit):
+    linear = Objective(lambda chosen, rejected: 0.25 * (rejected.log_ratio - chosen.log_ratio))
+    (row,) = tiny.metrics_of(fit("poet", objective=linear))
+    assert row["loss"] == pytest.approx(3 * 0.5 * row["nll_term"]) and row["nll_term"] > 1
+
     nothing = Objective(lambda chosen, rejected: 0 * chosen.logp, reference=False)
-    (row,) = tiny.metrics_of(fit("split", objective=nothing, **TERMS))
+    (row,) = tiny.metrics_of(fit("split", "b", objective=nothing, stop_form="likelihood", **TERMS))
     for part in ("", "eval_"):
         loss, stop, nll = (row[part + name] for name in ("loss", "stop_term", "nll_term"))
         assert loss == pytest.approx(0.7 * stop + 0.2 * nll) and min(stop, nll) > 1
@@ -108,6 +144,7 @@ def test_going_on_stays_finite_where_stopping_is_all_but_certain():
 def test_the_ending_shift_is_that_of_the_saved_model(fit, prepared, llama, objective, ending, eos):
     folder = prepared(ending, eos)
     settings = {"objective": objective, "epochs": 3, "learning_rate": 1e-2, "checkpoint_every": 2}
+    settings["stop_weight"] = 0
     run = fit(folder, **settings)
     shutil.rmtree(run / "model")
     fit(folder, **settings)  # A resumed run still measures from the starting model.
@@ -127,16 +164,6 @@ def test_the_ending_shift_is_that_of_the_saved_model(fit, prepared, llama, objec
     assert abs(expected) > 0.01
 
 
-def test_poet_alone_is_warned_of_at_the_start(fit, warnings):
-    fit("plain", "a")
-    fit("poet", "b", stop_weight=1)
-    fit("poet_drop", "c", objective="reward")
-    assert warnings == []
-    fit("poet", "d")
-    (warning,) = warnings
-    assert "Add --stop-weight 1" in warning
-
-
 @pytest.mark.parametrize(
     ("ending", "eos", "reason"),
     [
@@ -144,14 +171,12 @@ def test_poet_alone_is_warned_of_at_the_start(fit, warnings):
         ("\n</s>", "drop", "without --poet-eos"),
     ],
 )
-def test_the_stop_term_is_refused_where_no_end_is_known(
-    fit, prepared, warnings, ending, eos, reason
-):
+def test_the_stop_term_is_refused_where_no_end_is_known(fit, prepared, ending, eos, reason):
     folder = prepared(ending, eos)
-    with pytest.raises(PrefdataError, match=reason):
-        fit(folder, stop_weight=1)
-    assert ("eval_ending_shift" in tiny.metrics_of(fit(folder))[-1]) == (eos == "drop")
-    assert reason in warnings[0]  # So that the advice to add the term does not lead to a refusal.
+    with pytest.raises(PrefdataError, match=f"{reason}.*pass --stop-weight 0"):
+        fit(folder)
+    metrics = tiny.metrics_of(fit(folder, stop_weight=0))[-1]
+    assert ("eval_ending_shift" in metrics) == (eos == "drop")
 
 
 @pytest.mark.parametrize("term", TERMS)
@@ -167,15 +192,38 @@ def test_a_run_does_not_resume_with_another_weight(fit):
         fit("plain", stop_weight=1)
 
 
-def test_a_reward_model_is_warned_of_stored_shards_with_mixed_endings(fit, prepared, warnings):
+def test_a_new_reward_model_refuses_stored_shards_with_mixed_endings(fit, prepared):
     folder = prepared(eos="drop", rcbt=True)
-    fit(folder, "now", objective="reward")
-    assert warnings == []
     manifest = json.loads((folder / "manifest.json").read_text())
     del next(step for step in manifest["recipe"] if step["step"] == "poet")["revision"]
     (folder / "manifest.json").write_text(json.dumps(seal(manifest)))
-    fit(folder, "before", objective="reward")
-    assert "Prepare the data again" in warnings[0]
+    with pytest.raises(PrefdataError, match="Prepare the data again with --overwrite"):
+        fit(folder, objective="reward")
+
+
+@pytest.mark.parametrize("ending", ["</s>", "</s>\n"])
+def test_a_reward_model_takes_the_endings_off_poets_shards(fit, prepared, tmp_path, ending):
+    kept = prepared(ending, "keep", rcbt=True).rename(tmp_path / "kept")
+    folders = (kept, prepared(ending, "drop", rcbt=True))
+    runs = [fit(folder, str(n), objective="reward", epochs=2) for n, folder in enumerate(folders)]
+    for key in ("loss", "grad_norm", "eval_loss"):
+        ours, dropped = (tiny.metrics_of(run)[-1][key] for run in runs)
+        assert ours == pytest.approx(dropped, rel=1e-4)
+    for name in ("prefdata.json", "chat_template.jinja"):
+        assert len({(run / "model" / name).read_text() for run in runs}) == 1
+
+
+def test_a_pair_that_differs_only_in_its_ending_is_left_out(fit, llama, tmp_path, monkeypatch):
+    said = []
+    monkeypatch.setattr("prefdata_train.train.logger.info", lambda *line: said.append(line))
+    rows = [*tiny.make_rows(3), {"prompt": "sun", "chosen": "a tree is", "rejected": "a tree"}]
+    losses = []
+    for eos in ("keep", "drop"):
+        prefdata.read(rows).tokenize(llama).poet(eos=eos).pack().write(tmp_path / eos)
+        losses += [
+            tiny.metrics_of(fit(tmp_path / eos, f"{eos}.run", objective="reward"))[0]["loss"]
+        ]
+    assert losses[0] == pytest.approx(losses[1]) and [count for _, count in said] == [1]
 
 
 @pytest.mark.slow

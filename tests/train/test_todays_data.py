@@ -33,7 +33,8 @@ def scores(model, pairs, tmp_path, *flags):
 @pytest.mark.parametrize(
     ("name", "poet", "terms"),
     [
-        ("dpo", "keep", {"stop_weight": 0.1, "nll_weight": 0.3}),
+        ("dpo", "keep", {"stop_weight": 1}),
+        ("dpo", "keep", {"stop_weight": 0.1, "stop_form": "likelihood", "nll_weight": 0.3}),
         ("dpo", "drop", {"stop_weight": 0.1}),
         *((name, None, {}) for name in ("lddpo", "rdpo", "simpo")),
     ],

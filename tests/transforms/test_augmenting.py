@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import prefdata
+from tests.reports.made_up import run
 from tests.support import (
     SMOL,
     assistant,
@@ -18,6 +19,7 @@ from tests.support import (
     shard_pairs,
     user,
     words_in,
+    write_jsonl,
 )
 
 INSTRUCTION = re.compile(
@@ -48,10 +50,11 @@ def checked_kinds(pairs, name):
             "original": [(None, None)],
             "rc_chosen": [(None, False)],
             "rc_rejected": [(True, None)],
+            "rc_both": [(True, True)],
             "lift": [(True, True), (True, False)],
         }
         assert (chosen, rejected) in allowed[row["kind"]]
-        assert (first == second) == row["kind"].startswith("rc_")
+        assert (first == second) == (row["kind"] in ("rc_chosen", "rc_rejected"))
     return Counter(row["kind"] for row in rows)
 
 
@@ -67,7 +70,8 @@ def checked_kinds(pairs, name):
 def test_labels_on_real_files(real_data, file, draw):
     pairs = prefdata.read(real_data / "pairs" / file).clean().dedup()
     kinds = checked_kinds(pairs.rcbt(draw=draw).lift(plus=True), SMOL)
-    assert kinds["rc_chosen"] == kinds["rc_rejected"] > 0.9 * kinds["original"] and kinds["lift"]
+    assert kinds["rc_chosen"] == kinds["rc_rejected"] == kinds["rc_both"] > 0.9 * kinds["original"]
+    assert kinds["lift"]
 
 
 REPLY = st.lists(
@@ -103,9 +107,9 @@ def test_crossed_arms_swap_the_replies_of_half_of_the_rows(toy_tokenizer, small_
             by_id.setdefault(row["id"], {})[row["kind"]] = row
         return by_id
 
-    published, swapped = groups(), {seed: set() for seed in (0, 1)}
+    published, swapped = groups(arms="published"), {seed: set() for seed in (0, 1)}
     for seed in swapped:
-        for key, group in groups(arms="crossed", seed=seed).items():
+        for key, group in groups(both=False, seed=seed).items():
             original, *added = (group[kind] for kind in ("original", "rc_chosen", "rc_rejected"))
             assert [row["weight"] for row in added] == [1, 0.5]
             if [row["chosen"] for row in added] == [original["rejected"], original["chosen"]]:
@@ -118,17 +122,45 @@ def test_crossed_arms_swap_the_replies_of_half_of_the_rows(toy_tokenizer, small_
     assert kinds["rc_chosen"] == kinds["rc_rejected"] == 400
 
 
-def test_a_setting_left_at_its_default_is_the_stored_job(toy_tokenizer, tmp_path):
-    pairs = prefdata.read(random_pairs(5))
-    for arms, named in (("published", None), ("crossed", "crossed")):
-        shards = pairs.rcbt(arms=arms).tokenize(toy_tokenizer).pack().write(tmp_path / arms)
-        assert shards.manifest["recipe"][1].get("arms") == named
-    with pytest.raises(prefdata.PrefdataError, match="Did you mean 'crossed'"):
-        pairs.rcbt(arms="cross")
+def test_the_fourth_pair_is_the_ordinary_one_uncut_and_shares_what_it_can(toy_tokenizer, tmp_path):
+    pairs = prefdata.read(random_pairs(300))
+    whole = {row["id"]: row for row in pairs.tokenize(toy_tokenizer).collect().to_pylist()}
+    shards = pairs.rcbt().tokenize(toy_tokenizer).poet().pack().write(tmp_path / "shards")
+    groups = [group for packs in shards.packs() for row in packs["pairs"] for group in row.as_py()]
+    shared = 0
+    for _, _, met, both in groups:
+        for side in ("chosen", "rejected"):
+            assert both[f"{side}_length"] == len(whole[both["id"]][f"{side}_ids"])
+        spare = [met["word_limit"] - both[f"{side}_words"] for side in ("chosen", "rejected")]
+        could = min(spare) >= 0 if met["direction"] == "less" else max(spare) <= 0
+        assert (
+            met["chosen_segment"] in (both["chosen_segment"], both["rejected_segment"])
+        ) == could
+        shared += could
+    assert len(groups) == 300 and shared > 150
+
+
+@pytest.mark.parametrize(
+    ("flags", "kinds", "form"),
+    [
+        ([], 4, "crossed arms and the fourth pair"),
+        (["--no-rcbt-both"], 3, "crossed arms and no fourth pair"),
+        (["--rcbt-arms", "published"], 3, "as published"),
+    ],
+)
+def test_the_account_says_which_form_was_made(toy_tokenizer, tmp_path, capsys, flags, kinds, form):
+    data = write_jsonl(tmp_path / "pairs.jsonl", random_pairs(9))
+    flags = ["--rcbt", *flags, "--tokenizer", toy_tokenizer, "--out", tmp_path / "shards"]
+    assert form in run(capsys, "prepare", data, *flags).out
+    assert (
+        len(prefdata.open_shards(tmp_path / "shards").manifest["splits"]["train"]["kinds"]) == kinds
+    )
 
 
 def limits(pairs):
-    rows = [row for row in pairs.collect().to_pylist() if row["kind"] != "original"]
+    rows = [
+        row for row in pairs.collect().to_pylist() if row["kind"] in ("rc_chosen", "rc_rejected")
+    ]
     return [
         (words_in(row["chosen"][0]["content"]), row["word_limit"], row["direction"]) for row in rows
     ]
@@ -143,7 +175,7 @@ def test_corpus_limits_follow_the_histogram_of_all_buckets(small_tasks):
 
 
 def test_corpus_falls_back_to_near():
-    pairs = prefdata.read([pair(f"Q{n}", "a " * 40, "b " * 41) for n in range(10)]).rcbt()
+    pairs = prefdata.read([pair(f"Q{n}", "a " * 40, "b " * 41) for n in range(10)]).rcbt(both=False)
     assert all(1 <= abs(limit - words) <= 20 for words, limit, _ in limits(pairs))
     assert pairs.counts()[1]["figures"] == {"fell_back_to_near": 20}
 

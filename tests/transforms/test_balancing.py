@@ -163,7 +163,7 @@ def test_weights_reach_the_shards_and_the_pairs_made_from_them(rows, toy_tokeniz
     train, _ = pairs.split(0.2, sft=0.3)
     shards = train.rcbt(weight=0.5).lift().tokenize(toy_tokenizer).pack().write(tmp_path / "out")
     stored = [row for split in ("train", "eval", "sft") for row in shard_pairs(shards, split)]
-    assert len({row["kind"] for row in stored}) == 5
+    assert len({row["kind"] for row in stored}) == 6
     for row in stored:
         assert row["weight"] == given[row["id"]] * (0.5 if row["kind"] == "rc_rejected" else 1)
 

@@ -73,8 +73,8 @@ def test_the_length_limit(bare):
     assert lengths(bare(4, 40, 3, max_length=16).poet()) == [4, 4, 3, 3]
 
 
-def test_rcbt_pairs_are_whole_or_both_go(toy_tokenizer):
+def test_rcbt_pairs_are_whole_or_all_go(toy_tokenizer):
     pairs = prefdata.read([pair("Q", " fox" * 300, " dog")]).rcbt()
     tokenized = pairs.tokenize(toy_tokenizer, max_length=200, truncate=True)
     assert tokenized.collect()["kind"].to_pylist() == ["original"]
-    assert drops(tokenized) == {"too_long": 1, "rc_partner_dropped": 1}
+    assert drops(tokenized) == {"too_long": 2, "rc_partner_dropped": 1}

@@ -111,3 +111,12 @@ def test_english_wording_on_other_data_is_warned_of(warned, rows, warns):
 def test_on_real_data(real_data, warned, file, warns):
     prefdata.read(real_data / "pairs" / file).lift().counts()
     assert any("--wording-less" in warning for warning in warned) == warns
+
+
+def test_a_set_made_in_python_takes_the_wording_of_its_folder(toy_tokenizer, tmp_path):
+    train, _ = prefdata.read(random_pairs(40)).split(0.5)
+    train.rcbt(wording=CHINESE).tokenize(toy_tokenizer).pack().write(tmp_path)
+    for source in (tmp_path, prefdata.read(tmp_path).filter("chosen_words > 1")):
+        for given, expected in ((None, "请用"), ("Use {N} words or {direction}.", "Use ")):
+            rows = prefdata.evalset("length", source, wording=given).collect().to_pylist()
+            assert rows and all(row["prompt"][-1]["content"].startswith(expected) for row in rows)

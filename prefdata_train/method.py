@@ -78,6 +78,11 @@ class Method:
         tails = dict.fromkeys(("tail_logp", "tail_log_ratio"), 0 * lengths)
         sides = (Side(length=lengths, logp=by - lengths, log_ratio=by, **tails) for by in shifts)
         (gradient,) = torch.autograd.grad(self.losses(*sides).sum(), shifts)
+        require(
+            gradient.isfinite().all() and gradient.any(),
+            f"The stop term is in proportion to the slope of {self.objective.name} where two sides "
+            "score alike, and it has none. Pass --stop-form likelihood, or --stop-weight 0.",
+        )
         return gradient.abs().sum(0)
 
     def weights(self, step: Step) -> Floats:

@@ -41,7 +41,8 @@ def test_the_account_adds_up(prepare):
     assert figure("\n  rc_chosen") == sum(row["kind"] == "rc_chosen" for row in rows)
     longer = sum(words_in(row["chosen"]) > words_in(row["rejected"]) for row in ROWS)
     assert figure("as read, in words") == round(100 * longer / len(ROWS), 1)
-    assert figure("in scored tokens") == 0
+    longer = sum(len(row["chosen_ids"]) > len(row["rejected_ids"]) for row in rows)
+    assert figure("in scored tokens") == round(100 * longer / len(rows), 1)
     packs = [
         sum(map(len, pack)) for batch in shards.packs() for pack in batch["tokens"].to_pylist()
     ]
@@ -102,7 +103,7 @@ def test_bad_input_gets_one_message_and_leaves_nothing(prepare, tmp_path, line, 
 
 def test_flags_win_over_the_recipe(prepare, tmp_path):
     (tmp_path / "recipe.toml").write_text(
-        "[prepare]\ninputs = ['pairs.jsonl']\npoet = true\nrcbt = true\n"
+        "[prepare]\ninputs = ['pairs.jsonl']\npoet = true\nrcbt = true\nrcbt_both = false\n"
         "rcbt-weight = 2\nmax_length = 100\n"
         "filter = ['chosen_words > 20']\naugmented_only = true\n[fit]\nobjective = 'dpo'\n"
     )

@@ -86,7 +86,8 @@ def test_looking_reads_only_the_start(tmp_path):
 
 def test_repr_says_what_will_run_and_reads_nothing():
     pairs = prefdata.read("missing.jsonl").clean().split(0.2)[1].rcbt(draw="near")
-    steps = "read(missing.jsonl) > clean > split(eval=0.2, part='eval') > rcbt(draw='near')"
+    steps = "read(missing.jsonl) > clean > split(eval=0.2, part='eval') > "
+    steps += "rcbt(draw='near', both=True)"
     assert repr(pairs) == f"<Pairs: {steps}>"
     assert "no such file" in pairs._repr_html_()
 

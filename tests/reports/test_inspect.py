@@ -186,7 +186,7 @@ def test_a_column_of_unique_values_is_refused_only_if_asked_for():
         prefdata.inspect(rows, by="source")
 
 
-@pytest.mark.parametrize(("longer", "remedy"), [(0.68, "--balance"), (1, "--poet-eos")])
+@pytest.mark.parametrize(("longer", "remedy"), [(0.68, "--balance"), (1, "--poet")])
 def test_the_advised_commands_read_the_input_as_it_was_inspected(
     tokenizer, tmp_path, monkeypatch, capsys, longer, remedy
 ):

@@ -157,7 +157,8 @@ def test_the_advice_keeps_reasoning_and_says_what_balancing_costs(toy_tokenizer)
     rows = reasoning_pairs(600, "field")
     figures = prefdata.inspect(rows, tokenizer=toy_tokenizer).figures
     assert figures["balanced_pairs"] == len(prefdata.read(rows).balance().collect())
-    assert any("--reasoning keep --tokenizer" in item for item in figures["advice"])
+    assert figures["tokenizing"]["lost_reasoning"] == 0
+    assert any("--balance --out shards" in item for item in figures["advice"])
     one_sided = [pair(f"Q{n}", thinking("a b c", "Yes"), thinking("a", "No")) for n in range(50)]
     advice = " ".join(prefdata.inspect(one_sided).figures["advice"])
     assert "too few to train on" in advice and "--balance" not in advice

@@ -76,8 +76,9 @@ def test_a_recipe_sets_the_run_and_metrics_are_by_kind(command, shards, tmp_path
     pairs, row = oracle.flat_pairs(shards("split_rcbt")), rows[0]
     assert row["pairs"] == len(pairs)
     assert row["tokens_per_second"] > 0
-    weighted = sum(pair["weight"] * row[f"loss_{pair['kind']}"] for pair in pairs)
-    assert row["loss"] == pytest.approx(weighted / sum(pair["weight"] for pair in pairs))
+    weights = [pair["weight"] * (0.5 if pair["kind"] == "rc_both" else 1) for pair in pairs]
+    weighted = sum(w * row[f"loss_{p['kind']}"] for w, p in zip(weights, pairs, strict=True))
+    assert row["loss"] == pytest.approx(weighted / sum(weights))
     assert row["accuracy"] == pytest.approx(
         sum(row[f"accuracy_{p['kind']}"] for p in pairs) / len(pairs)
     )

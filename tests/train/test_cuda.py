@@ -99,7 +99,7 @@ def test_other_shapes(fit, shards, model, layouts, family, changes, layout, prec
     start = model(family, **changes)
     run = fit("rcbt", model=start, epochs=3, micro_batch_tokens=300, precision=precision)
     assert layouts == [layout]
-    assert_follows_the_cpu(run, start, shards("rcbt"), "dpo", tolerance)
+    assert_follows_the_cpu(run, start, shards("rcbt"), "dpo", tolerance, stop_weight=1)
 
 
 def test_a_reward_model_is_trained_saved_and_scored(fit, shards, model, tmp_path, monkeypatch):

@@ -56,7 +56,7 @@ def test_bf16_keeps_fp32_master_weights_and_stays_near_fp32(fit, zero):
     settings = {"epochs": 2, "micro_batch_tokens": 300, "checkpoint_every": 2}
     run = fit("rcbt", precision="bf16", zero=zero, **settings)
     rows, exact = tiny.metrics_of(run), tiny.metrics_of(fit("rcbt", "exact", **settings))
-    assert rows[0]["loss"] == pytest.approx(math.log(2), abs=1e-12)
+    assert rows[0]["loss_rc_chosen"] == pytest.approx(math.log(2), abs=1e-9)
     for key in ("loss", "grad_norm"):
         assert [row[key] for row in rows] == pytest.approx([row[key] for row in exact], rel=0.05)
     master = load_file(run / "checkpoints/step-000002/model.lm_head.weight.safetensors")["weight"]

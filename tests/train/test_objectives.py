@@ -151,7 +151,7 @@ def test_odin_correlates_over_the_whole_step_and_saves_the_quality_head(
 
 def test_the_first_dpo_loss_is_ln_2_even_where_the_model_has_dropout(fit, tmp_path):
     gpt2 = tiny.save_model(tmp_path / "gpt2", "gpt2")
-    (row,) = tiny.metrics_of(fit("rcbt", model=gpt2, gradient_checkpointing=True))
+    (row,) = tiny.metrics_of(fit("rcbt", model=gpt2, gradient_checkpointing=True, stop_weight=0))
     assert row["loss"] == pytest.approx(math.log(2), abs=1e-12)
     assert row["accuracy"] == 0.5
 
@@ -178,8 +178,9 @@ def test_a_loss_of_ones_own(fit, shards):
 @pytest.mark.parametrize(
     ("data", "settings", "reason"),
     [
-        ("poet", {"objective": "reward"}, "--poet-eos drop"),
-        ("poet", {"objective": "odin"}, "--poet-eos drop"),
+        ("poet", {"rc_both_weight": 2}, "no rc_both pairs"),
+        ("plain", {"stop_form": "likelihood"}, "does nothing without the stop term"),
+        ("poet", {"objective": Objective(lambda w, r: (r.logp - w.logp).relu())}, "it has none"),
         ("poet", {"objective": "rdpo"}, "would be plain dpo"),
         ("poet", {"objective": "lddpo"}, "would be plain dpo"),
         ("rcbt", {"objective": "simpo"}, "no reference model"),

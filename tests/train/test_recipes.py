@@ -110,6 +110,7 @@ def test_each_recipe_runs_from_data_to_report(file, llama, steps, tmp_path):
         kinds = {kind for batch in shards.pairs() for kind in batch["kind"].to_pylist()}
         assert bool(shards.manifest["poet"]) == ("poet" in asked)
         assert bool(kinds - {"original"}) == bool(asked.keys() & {"rcbt", "lift_plus"})
+        assert "rc_both" not in kinds and "stop_term" not in tiny.metrics_of(out / name / "run")[0]
         held_out.add(frozenset(i for batch in shards.held_out() for i in batch["id"].to_pylist()))
         is_policy = used["objective"] not in ("reward", "odin")
         assert (out / name / "replies.jsonl").exists() == is_policy

@@ -166,7 +166,8 @@ def test_the_reference_is_computed_once_and_again_when_stale(fit, tmp_path, monk
     def pairs_scored(data="plain", **settings):
         scored.clear()
         run = fit(data, next(runs), reference_cache=tmp_path / "cache", batch_size=4, **settings)
-        assert tiny.metrics_of(run)[0]["loss"] == pytest.approx(0.693147, abs=1e-5)
+        first = tiny.metrics_of(run)[0]
+        assert first.get("loss_rc_chosen", first["loss"]) == pytest.approx(0.693147, abs=1e-5)
         return sum(scored)
 
     assert pairs_scored(max_steps=1) == 4
@@ -180,8 +181,9 @@ def test_the_reference_is_computed_once_and_again_when_stale(fit, tmp_path, monk
     assert pairs_scored(model=tiny.save_model(tmp_path / "other", seed=1)) == 10
     assert pairs_scored(model=tiny.save_model(tmp_path / "eps", rms_norm_eps=0.1)) == 10
     assert pairs_scored(precision="bf16") == 10
-    assert pairs_scored("poet") == 10
-    assert pairs_scored("rcbt") == pairs_scored("rcbt", rc_scoring="response") == 18
+    assert pairs_scored("poet", stop_weight=0) == pairs_scored("poet", nll_weight=0) == 10
+    assert pairs_scored("poet", nll_weight=0, beta=0.5, seed=1) == 0
+    assert pairs_scored("rcbt") == pairs_scored("rcbt", rc_scoring="response") == 24
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_names_the_pairs(fit, shards, tmp_path):

@@ -139,11 +139,11 @@ def test_a_policy_stops_at_the_templates_ending(fit, llama, tmp_path):
     template.write_text("{% for m in messages %}{{ m.content }} <pad> {% endfor %}")
     tokenized = prefdata.read(tiny.make_rows(4)).tokenize(llama, chat_template=template)
     tokenized.poet(eos="drop").pack().write(tmp_path / "shards")
-    saved = fit(tmp_path / "shards") / "model"
+    saved = fit(tmp_path / "shards", stop_weight=0) / "model"
     ending = tiny.make_tokenizer().convert_tokens_to_ids("<pad>")
     assert ending in Policy.from_pretrained(saved).generation_config.eos_token_id
     facts = json.loads((saved / "prefdata.json").read_text())
-    assert facts == {"ending": "drop", "implicit": "log-ratio"}
+    assert (facts["ending"], facts["implicit"]) == ("drop", "log-ratio")
 
 
 def test_a_starting_model_that_changes_costs_no_training(fit, tmp_path):

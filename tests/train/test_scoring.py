@@ -59,7 +59,7 @@ def test_packed_equals_unpacked(shards, family, kind, data, joint):
 
 def test_the_test_shards_hold_every_kind_of_pair_and_a_deep_tree(shards):
     kinds = {pair["kind"] for name in ("rcbt", "lift") for pair in oracle.flat_pairs(shards(name))}
-    assert kinds == {"original", "rc_chosen", "rc_rejected", "lift"}
+    assert kinds == {"original", "rc_chosen", "rc_rejected", "rc_both", "lift"}
     batch = whole_batch(shards("rcbt"))
     assert max(len(batch.path(segment)) for segment in range(len(batch.lengths))) >= 3
 
@@ -216,8 +216,8 @@ def test_a_lack_of_memory_is_not_taken_for_a_mismatch(monkeypatch, fit, warnings
 
 
 def test_a_model_that_bf16_swamps_is_refused_unless_the_user_chose_it(warnings):
-    scorer = Scorer(tiny.make_model("llama", initializer_range=8).to(torch.bfloat16), "policy")
-    with pytest.raises(PrefdataError, match="Pass --precision fp32"):
+    scorer = Scorer(tiny.make_model("llama", initializer_range=8.0).to(torch.bfloat16), "policy")
+    with pytest.raises(prefdata.PrefdataError, match="Pass --precision fp32"):
         choose_layout(scorer, 256, is_precision_chosen=False)
     choose_layout(scorer, 256)
     assert "swamps" in warnings[0]

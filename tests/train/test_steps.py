@@ -57,10 +57,10 @@ def test_a_step_does_not_inherit_the_packs_order_by_size(many):
     assert abs(np.corrcoef(sizes[:-1], sizes[1:])[0, 1]) < 0.1
 
 
-@pytest.mark.parametrize(("asked", "held"), [(1, 3), (7, 6), (8, 9), (9, 9)])
+@pytest.mark.parametrize(("asked", "held"), [(1, 4), (9, 8), (11, 12), (12, 12)])
 def test_a_step_is_as_near_the_batch_size_as_whole_groups_allow(shards, asked, held):
     plan = Schedule(Split(prefdata.open_shards(shards("rcbt")), "train"), 0, asked, 1, None)
-    assert [len(step.pairs) for _, step in plan.steps()] == [held] * (18 // held)
+    assert [len(step.pairs) for _, step in plan.steps()] == [held] * (24 // held)
 
 
 @pytest.mark.parametrize(

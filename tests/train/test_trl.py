@@ -41,7 +41,7 @@ def placeholder():
     ],
 )
 def test_dpo_and_its_variants(fit, shards, llama, tmp_path, objective, ours, theirs, options):
-    model, expected = last_step(fit, ours, objective=objective)
+    model, expected = last_step(fit, ours, objective=objective, stop_weight=0)
     trainer = trl.DPOTrainer(
         *(transformers.AutoModelForCausalLM.from_pretrained(name) for name in (model, llama)),
         args=trl.DPOConfig(str(tmp_path / "trl"), **COMMON, **options),
@@ -92,7 +92,7 @@ def test_sft(fit, shards, tmp_path):
 def test_simpo(fit, shards, tmp_path):
     from trl.experimental.cpo import CPOConfig, CPOTrainer
 
-    model, expected = last_step(fit, "poet", objective="simpo")
+    model, expected = last_step(fit, "poet", objective="simpo", stop_weight=0)
     settings = {"loss_type": "simpo", "cpo_alpha": 0.0, "beta": 2.0, "simpo_gamma": 1.0}
     trainer = CPOTrainer(
         transformers.AutoModelForCausalLM.from_pretrained(model),

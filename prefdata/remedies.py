@@ -67,8 +67,9 @@ CROSS_ENTROPY_IN = {"trl": 'loss_type=["sigmoid", "sft"]', "llamafactory": "pref
 def for_another_trainer(cross_entropy: str, *, has_rcbt: bool) -> str:
     """What to tell a user who takes POET's pairs to a trainer with this `cross_entropy` setting."""
     problem = (
-        "DPO on POET's pairs with no stop term tends to give longer replies, many of which never "
-        "end. Of other trainers, only prefdata.exports.trl.DPOTrainer has that term"
+        "with no stop term, DPO on POET's pairs gave our tiny models, at high learning rates, "
+        "longer replies that often never ended. Of other trainers, "
+        "only prefdata.exports.trl.DPOTrainer has that term"
     )
     if has_rcbt:  # The cross-entropy would there reach prompts and rejected replies.
         return f"{problem}. With Rc-BT's pairs we know no substitute: use it, or check replies"

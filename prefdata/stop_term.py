@@ -28,7 +28,7 @@ RC_EMPHASIS = 30
 BOTH_WEIGHT = 2  # Of Rc-BT's fourth pair, so that quality keeps up with that.
 ON_BY_DEFAULT = (
     "These pairs had a length treatment, so the stop term is on: it keeps replies ending as the "
-    "starting model's do. %s gives the published method."
+    "starting model's do. %s turns it off."
 )
 
 

@@ -55,8 +55,8 @@ class FitSettings:
     )
     stop_weight: float | None = _loss(
         None,
-        "strength of the stop term, which keeps a policy ending its replies; 0 gives the published "
-        "method (default: 1 if the shards had a length treatment, else 0)",
+        "strength of the stop term, which keeps a policy ending its replies; 0 gives the "
+        "published loss (default: 1 if the shards had a length treatment, else 0)",
         metavar="W",
     )
     stop_form: Literal["hold", "likelihood"] = _loss(

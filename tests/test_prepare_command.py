@@ -103,7 +103,7 @@ def test_bad_input_gets_one_message_and_leaves_nothing(prepare, tmp_path, line, 
 
 def test_flags_win_over_the_recipe(prepare, tmp_path):
     (tmp_path / "recipe.toml").write_text(
-        "[prepare]\ninputs = ['pairs.jsonl']\npoet = true\nrcbt = true\nrcbt_both = false\n"
+        "[prepare]\ninputs = ['pairs.jsonl']\npoet = true\nrcbt = true\nrcbt_arms = 'published'\n"
         "rcbt-weight = 2\nmax_length = 100\n"
         "filter = ['chosen_words > 20']\naugmented_only = true\n[fit]\nobjective = 'dpo'\n"
     )

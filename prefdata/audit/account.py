@@ -27,6 +27,7 @@ _FIGURES = {
     "truncated_before_the_answer": "replies that were truncated before their answer",
     "prompt_differs_at_inference": "replies after another prompt than at inference",
     "empty_reasoning_scored": "replies with an empty think block that is scored",
+    "empty_reasoning_in_prompt": "replies trained as with thinking off, since they have none",
     "reasoning_left_whole": "pairs whose reasoning POET left whole",
     "left_without_an_answer": "replies that POET left with no answer",
 }

@@ -5,6 +5,7 @@ import itertools
 import logging
 import math
 import uuid
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -38,13 +39,14 @@ logger = logging.getLogger(__name__)
 
 # These depend on the two sides' summed log-probabilities only through their difference.
 _JOINT_LOSSES = {"sigmoid", "hinge", "robust"}
+_ROWS_AT_ONCE = 4096
 
 
 class DPOTrainer(trl.DPOTrainer):  # type: ignore[misc]
     """Trains on exactly the ids of `TokenizedPairs.to_dataset()`, or of a `parquet` export.
 
     Pairs that had a length treatment get the stop term, as in `prefdata-train fit`; `stop_weight=0`
-    gives the published method. Rc-BT's pairs are scored on prompt and response together, and a
+    leaves TRL's loss alone. Rc-BT's pairs are scored on prompt and response together, and a
     trajectory's context is not scored. An `eval_dataset` may also be text.
     """
 
@@ -107,12 +109,13 @@ class DPOTrainer(trl.DPOTrainer):  # type: ignore[misc]
             "export --format parquet` write. Make the data set with one of those, or pass "
             "stop_weight=0.",
         )
-        column = dataset.select_columns(PREPARATION).with_format("arrow")[:][PREPARATION]
-        facts = pl.Series(column).unique().to_list()
+        batches = dataset.select_columns(PREPARATION).with_format("arrow").iter(_ROWS_AT_ONCE)
+        seen = batches if isinstance(dataset, Sized) else [next(batches)]  # A stream may not end.
+        facts = [each for rows in seen for each in pl.Series(rows[PREPARATION]).unique().to_list()]
         if self.stop_weight is None:
             self.stop_weight = float(any(each["treats_length"] for each in facts))
             if self.stop_weight:
-                logger.info(ON_BY_DEFAULT, "stop_weight=0")
+                logger.warning(ON_BY_DEFAULT, "stop_weight=0")  # A script would show no info.
         if self.stop_weight:
             endings = {(tuple(each["ending_ids"]), each["endings_dropped"]) for each in facts}
             require(

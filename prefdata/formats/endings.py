@@ -1,6 +1,7 @@
 """Take the endings off pairs that POET cut, since an ending tells a reward model which is shorter.
 
-The stored lengths say where each ending starts, so the result is that of `poet(eos="drop")`.
+The stored lengths say where each ending starts, so the result is that of `poet(eos="drop")`, or
+with a `keep` below 1 a few tokens longer.
 """
 
 from collections.abc import Sequence

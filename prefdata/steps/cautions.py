@@ -54,6 +54,14 @@ def cautions_of(counts: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     for name, caution in (_CAUTIONS | _OF_MOST).items():
         if found[name] > (among[name] / 2 if name in _OF_MOST else 0):
             yield f"{found[name]:,} {caution}"
+    longer, shorter = found["chosen_reasons_longer"], found["chosen_reasons_shorter"]
+    if abs(longer - shorter) > max(
+        3 * (longer + shorter) ** 0.5, among["reasoning_left_whole"] / 10
+    ):
+        yield (
+            f"POET left reasoning whole, and the chosen side's is longer in {longer:,} pairs and "
+            f"shorter in {shorter:,}, so that bias stays. Add --balance"
+        )
     if (largest := found["largest_near_group"]) > max(20, among["largest_near_group"] / 20):
         yield (
             f"{largest:,} prompts count as near duplicates of one another. If they only share a "

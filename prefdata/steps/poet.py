@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from prefdata.formats.context import Context
 from prefdata.formats.packs import SIDES
-from prefdata.schema import is_kind
+from prefdata.schema import is_kind, weights_of
 from prefdata.steps.limit import cut_responses, sides_are_equal
 from prefdata.steps.settings import PoetSettings
 from prefdata.support.spans import Ints, Spans, numbers
@@ -42,6 +42,9 @@ def cut_to_shorter(table: pa.Table, tally: Tally, settings: PoetSettings) -> pa.
         "figures", "left_without_an_answer", (has_answer & (limits <= reasoning) & stays).sum()
     )
     tally.count("figures", "reasoning_left_whole", (spared.any(axis=0) & ordinary & stays).sum())
+    leads = np.sign(spared[0] - spared[1]) * (ordinary & stays) * weights_of(table)
+    tally.count("figures", "chosen_reasons_longer", round(leads[leads > 0].sum()))
+    tally.count("figures", "chosen_reasons_shorter", round(-leads[leads < 0].sum()))
     return tally.drop(cut, reasons)
 
 

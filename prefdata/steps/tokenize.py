@@ -78,7 +78,8 @@ def tokenize_pairs(
     table, has_control = _screened(table, tally, renderer, settings)
 
     texts = render_table(table, renderer, has_control, tally)
-    encoded, words = texts.encode(encoder, tally), _words(table, texts, word_counter)
+    encoded = texts.encode(encoder, tally, for_sft=chosen_only)
+    words = _words(table, texts, word_counter)
     kept = ("id", "kind", "weight", "direction", "word_limit", FILE, LINE, ROW, ORDER)
     result = table.select([name for name in kept if name in table.column_names])
     empty_prompt, empty_response = np.zeros((2, len(table)), bool)

@@ -43,8 +43,10 @@ class Chats:
     Prompt 0 and chat 0 are empty, in a group of their own, and stand for what was refused.
     """
 
-    def __init__(self, renderer: Renderer, rows: int) -> None:
+    def __init__(self, renderer: Renderer, rows: int, *, to_train_on: bool = False) -> None:
+        """What is only scored is never refused for text that the template loses."""
         self.renderer = renderer
+        self._refuses_losses = to_train_on and renderer.template.reasoning == "auto"
         self.side_chats = np.zeros((rows, 2), np.int64)
         self.refusals: list[str | None] = [None] * rows
         self.prompts, self.prompt_group = [""], [-1]
@@ -90,6 +92,11 @@ class Chats:
             return known_chats[known_responses.index(response)]
         if is_trajectory or not _is_plain(frame, response[0]):
             text, outline = _outlined(self.renderer, frame, response, is_trajectory)
+            if outline.loses_text and self._refuses_losses:
+                raise TemplateRefusal(
+                    "the chat template leaves out some of the reply's text or reasoning. Pass "
+                    "another --chat-template, or --reasoning template to do without that text"
+                )
             self.outlines[len(self.texts)] = outline
         else:
             text = self.renderer.chat(frame, response)
@@ -100,11 +107,12 @@ class Chats:
         self.chat_prompt.append(number)
         return known_chats[-1]
 
-    def encode(self, encoder: TextEncoder, tally: Tally) -> Encoded:
+    def encode(self, encoder: TextEncoder, tally: Tally, *, for_sft: bool = False) -> Encoded:
+        """Fine-tuning must teach all that a model has to write, an empty think block included."""
         chat_prompt = np.array(self.chat_prompt)
         groups = np.array(self.prompt_group)[chat_prompt] + 1
-        if self.renderer.template.reasoning == "auto" and self.renderer.empty_block:
-            self._leave_empty_blocks_unscored(groups)
+        if self.renderer.template.reasoning == "auto" and self.renderer.empty_block and not for_sft:
+            self._leave_empty_blocks_unscored(groups, tally)
         encoded = encoder.encode(self.prompts + self.texts, tally)
         prompts, chats = encoded[chat_prompt], encoded[len(self.prompts) :]
 
@@ -135,12 +143,13 @@ class Chats:
             boundaries < prompts.sizes,
         )
 
-    def _leave_empty_blocks_unscored(self, groups: Ints) -> None:
+    def _leave_empty_blocks_unscored(self, groups: Ints, tally: Tally) -> None:
         """Scored, one teaches not to think. Where no reply thinks, it joins the prompt."""
         block, chats = self.renderer.empty_block, zip(self.texts, self.chat_prompt, strict=True)
         has_it = np.array([text.startswith(block, len(self.prompts[p])) for text, p in chats])
         has_it[[chat for chat, outline in self.outlines.items() if outline.context]] = False
         moved = np.flatnonzero(~np.isin(groups, groups[~has_it])).tolist()
+        tally.count("figures", "empty_reasoning_in_prompt", len(moved))
         for prompt in {self.chat_prompt[chat] for chat in moved}:
             self.prompts[prompt] += block
         for chat in self.outlines.keys() & moved:
@@ -156,14 +165,9 @@ def _outlined(
         return text, outline_of(own, frame, response, text, is_trajectory=is_trajectory)
 
     text, outline = by(renderer)
-    if renderer.template.reasoning == "auto":
-        if {"lost_reasoning", "reasoning_misplaced"}.intersection(outline.doubts):
-            text, outline = by(renderer.keeping)
-        if outline.loses_text:
-            raise TemplateRefusal(
-                "the chat template leaves out some of the reply's text or reasoning. Pass another "
-                "--chat-template, or --reasoning template to do without that text"
-            )
+    is_harmed = outline.lost or outline.is_altered or "reasoning_misplaced" in outline.doubts
+    if is_harmed and renderer.template.reasoning == "auto":
+        return by(renderer.keeping)
     return text, outline
 
 

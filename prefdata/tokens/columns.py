@@ -59,7 +59,7 @@ def extras_in(table: pa.Table) -> list[Extras]:
 
 
 def render_table(table: pa.Table, renderer: Renderer, prerendered: Mask, tally: Tally) -> Chats:
-    chats, groups = Chats(renderer, len(table)), group_numbers(table)
+    chats, groups = Chats(renderer, len(table), to_train_on=True), group_numbers(table)
     is_plain = ~prerendered & (np.add(*word_counts(table, "reasoning_words")) == 0)
     if not renderer.template.moves_reasoning:
         _splice_columns(table, is_plain, groups, chats)

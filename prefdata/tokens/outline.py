@@ -53,8 +53,7 @@ def outline_of(
         doubts.append("text_altered")
         calls = any("tool_calls" in dict(message.fields) for message in response)
         lost += altered * calls  # Beside a call, text is printed whole or not at all.
-    shown = text[start:].removesuffix(frame.ending)
-    is_shortened = bool(altered) and _visible(shown) < sum(_visible(a) for _, a in said)
+    is_shortened = any(_letters(answer) not in _letters(text[start:]) for answer in altered)
     doubts += ["lost_tools"] * _loses_tools(renderer, frame)
     if place == start and (
         empty := _empty_block(renderer, text, context[-1] if context else start, said[-1][1])
@@ -71,8 +70,9 @@ def outline_of(
     )
 
 
-def _visible(text: str) -> int:
-    return sum(map(len, text.split()))
+def _letters(text: str) -> str:
+    """What is left of a text whichever way a template spaces, quotes or escapes it."""
+    return re.sub(r"\\[nrt]|\W", "", text).casefold()
 
 
 def _empty_block(renderer: Renderer, text: str, turn: int, answer: str) -> int | None:

@@ -291,7 +291,10 @@ class Renderer:
         if is_open:
             kept = reasoning * (self.template.reasoning == "keep")
             return with_parts(message, "", f"{kept}\n{CLOSING}\n\n{answer}" if answer else kept)
-        if self.template.reasoning == "drop" or not reasoning:
+        if self.template.reasoning == "drop":
+            return with_parts(message, "", answer)
+        answer = answer.replace(CLOSING, _HIDDEN_CLOSING)  # A template may cut the answer there.
+        if not reasoning:
             return with_parts(message, "", answer)
         if self._prints_field:
             return with_parts(message, reasoning, answer)

@@ -133,7 +133,7 @@ class RowScorer:
     def warn(self) -> None:
         """Of what `prepare` would. Only a policy has a use for the prompt of inference."""
         for name, count in getattr(self._encoder, "doubts", {}).items():
-            if name in OF_REPLIES and (self._implicit or name.startswith("lost_")):
+            if name in OF_REPLIES and (self._implicit or name.startswith(("lost_", "text_"))):
                 logger.warning("%s %s", f"{count:,}", OF_REPLIES[name])
 
     def _learn(self, texts: list[Text]) -> None:

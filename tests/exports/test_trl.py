@@ -128,6 +128,13 @@ def test_the_stop_term_holds_an_adapter_to_its_base(pipelines, llama, tmp_path):
     assert first == 0 < second
 
 
+def test_a_stream_gets_the_stop_term_too(pipelines, llama, tmp_path):
+    config, dataset = trl.DPOConfig(tmp_path, **SETTINGS), pipelines["poet"].to_dataset()
+    trainer = DPOTrainer(llama, args=config, train_dataset=dataset.to_iterable_dataset())
+    trainer.train()
+    assert trainer.state.log_history[1]["stop_term"] > 0
+
+
 def test_pairs_that_cannot_take_the_stop_term(pipelines, llama, tmp_path):
     (template := tmp_path / "template.jinja").write_text(tiny.TEMPLATE.replace("</s>", "\n"))
     endless = prefdata.read(tiny.make_rows(4)).tokenize(llama, chat_template=template).poet()

@@ -8,6 +8,8 @@ import pytest
 import prefdata
 from prefdata import PrefdataError
 from prefdata.cli import main
+from prefdata.tokens.renderer import Extras
+from prefdata.tokens.rows import ChatEncoder
 from tests.support import (
     drops,
     oracle_ids,
@@ -156,25 +158,45 @@ def test_a_reply_that_the_template_keeps_whole_is_not_rewritten():
     assert decode(first(tokenized([pair(chosen=reply)], "smollm2"))["chosen_ids"]).startswith(reply)
 
 
-@pytest.mark.parametrize(
-    ("family", "reply"),
-    [
-        (
-            "llama3_1",
-            [
-                {
-                    "role": "assistant",
-                    "content": "Let me look.",
-                    "tool_calls": [{"name": "a", "arguments": {"city": "Ås"}}],
-                }
-            ],
-        ),
-        ("deepseek_r1_distill", "Such a block ends with `</think>` always."),
-    ],
-)
-def test_a_reply_that_would_lose_text_is_dropped(warned, family, reply):
-    assert drops(tokenized([pair(chosen=reply)], family)) == {"template_refused": 1}
-    assert drops(tokenized([pair(chosen=reply)], family, reasoning="template")) == {}
+@pytest.mark.parametrize("family", ["qwen3", "deepseek_r1_distill"])
+@pytest.mark.parametrize("thought", ["", "<think>\n" + "Let me see. " * 20 + "\n</think>\n\n"])
+def test_an_answer_that_mentions_the_tag_stays_whole(family, thought):
+    answer = "End it with `</think>` and go on."
+    reply = decode(first(tokenized([pair(chosen=thought + answer)], family))["chosen_ids"])
+    assert answer in reply and reply.count("Let me see.") == thought.count("Let me see.")
+
+
+def test_a_reply_that_would_lose_text_is_not_trained_on_and_can_be_scored():
+    row = pair(chosen=calling("a", text="Let me look."))
+    assert drops(tokenized([row], "llama3_1")) == {"template_refused": 1}
+    (row,) = prefdata.read([row]).collect().to_pylist()
+    terms = {"chat_template": trl_template("llama3_1").read_text(), "template_date": "2025-01-01"}
+    encoder = ChatEncoder(reference_tokenizer(SMOL), terms)
+    assert encoder.chats([(row["prompt"], row["chosen"])], Extras())[0].body
+    assert encoder.doubts["text_altered"] == 1
+
+
+def test_fine_tuning_scores_an_empty_block(tmp_path):
+    train, _ = prefdata.read([pair(f"Q{n}") for n in range(9)]).split(0, sft=0.5)
+    shards = train.tokenize(SMOL, chat_template=trl_template("qwen3")).pack().write(tmp_path)
+    for split, is_scored in (("sft", True), ("train", False)):
+        assert (
+            decode(shard_pairs(shards, split)[0]["chosen_ids"]).startswith(EMPTY_BLOCK) == is_scored
+        )
+
+
+def test_a_bias_in_reasoning_that_poet_leaves_is_reported_and_the_remedy_removes_it(warned):
+    lengths = [(9, 2)] * 60 + [(2, 9)] * 10
+    sides = [
+        [thinking("hm " * n, answer) for n, answer in zip(own, "AB", strict=True)]
+        for own in lengths
+    ]
+    pairs = prefdata.read([pair(f"Q{n}", *each) for n, each in enumerate(sides)])
+    assert len(pairs.balance().tokenize(SMOL).poet()) == 20 and not any(
+        "stays" in w for w in warned
+    )
+    pairs.tokenize(SMOL).poet().collect()
+    assert "longer in 60 pairs and shorter in 10, so that bias stays. Add --balance" in warned[-1]
 
 
 @pytest.mark.parametrize(

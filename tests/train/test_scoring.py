@@ -216,7 +216,10 @@ def test_a_lack_of_memory_is_not_taken_for_a_mismatch(monkeypatch, fit, warnings
 
 
 def test_a_model_that_bf16_swamps_is_refused_unless_the_user_chose_it(warnings):
-    scorer = Scorer(tiny.make_model("llama", initializer_range=8.0).to(torch.bfloat16), "policy")
+    scorer = Scorer(
+        tiny.make_model("llama", initializer_range=1.0, num_hidden_layers=8).to(torch.bfloat16),
+        "policy",
+    )
     with pytest.raises(prefdata.PrefdataError, match="Pass --precision fp32"):
         choose_layout(scorer, 256, is_precision_chosen=False)
     choose_layout(scorer, 256)

@@ -187,6 +187,12 @@ def choose_method(objective: str | Objective, settings: FitSettings, manifest: M
         usual = BOTH_WEIGHT if method.terms.holds else 1 if is_policy else _BOTH_WEIGHT_OF_REWARDS
         given = settings.rc_both_weight
         method = replace(method, both_weight=usual if given is None else given)
+    is_balanced = any(step["step"] == "balance" for step in manifest["recipe"])
+    if poet and kinds.intersection(RC_KINDS) and not (is_policy or is_balanced):
+        logger.warning(
+            "Rc-BT's pairs are never cut, so a reward model can learn length from them in spite "
+            "of POET. For one that follows limits, prepare with --balance --rcbt"
+        )
     if not (is_policy and kinds.intersection(RC_KINDS)):
         return method
     require(

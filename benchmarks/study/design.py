@@ -72,7 +72,7 @@ ARMS = {
         "DPO, POET, stop term", "dpo", ("sft",), "dpo", poet_eos="keep", fit=_STOP
     ),
     "dpo-poet-hold": Arm(
-        "The same, with no cross-entropy",
+        "DPO, POET, stop term with no cross-entropy",
         "dpo",
         ("sft",),
         "dpo",
@@ -80,7 +80,7 @@ ARMS = {
         fit=_STOP | {"nll_weight": 0},
     ),
     "dpo-poet-likelihood": Arm(
-        "The same, in the likelihood form",
+        "DPO, POET, stop term in the likelihood form",
         "dpo",
         ("sft",),
         "dpo",

@@ -108,4 +108,4 @@ def _near_limits(short: Ints, long: Ints, ids: list[str], seed: int, purpose: st
     reach = np.maximum(10, np.stack([short, long]) // 2)
     down, up = integer(uniform(ids, seed, f"{purpose}/distance"), 1, reach)
     go_down = (uniform(ids, seed, f"{purpose}/side") < 0.5) & (short - down >= 1)
-    return np.where(go_down, short - down, long + up)
+    return np.asarray(np.where(go_down, short - down, long + up))

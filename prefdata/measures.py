@@ -1,6 +1,7 @@
 """A measure is a number for a reply: a length, a count of its formatting, or the user's own."""
 
 import functools
+import json
 from collections.abc import Callable, Iterable, Sequence
 from itertools import starmap, zip_longest
 from typing import Any, NamedTuple
@@ -216,10 +217,31 @@ def with_word_counts(table: pa.Table, counter: str = "whitespace") -> pa.Table:
     for side in SIDES:
         replies = Replies(table[side])
         reasoning = count_words(replies.reasoning, counter)
-        words = reasoning + count_words(replies.answer, counter)
+        words = reasoning + count_words(replies.answer, counter) + _call_words(table[side], counter)
         table = with_column(table, COUNTS[f"{side}_words"], words)
         table = with_column(table, COUNTS[f"{side}_reasoning_words"], reasoning)
     return table
+
+
+def _call_words(column: pa.ChunkedArray, counter: str) -> Ints:
+    """Of each response's tool calls: the functions' names, and their arguments' keys and values."""
+    messages = Messages(column)
+    places, words = (
+        np.flatnonzero(messages.has_field("tool_calls")),
+        np.zeros(len(column), np.int32),
+    )
+    if len(places):
+        calls = map(json.loads, messages.flat.field("tool_calls").take(places).to_pylist())
+        functions = ([call.get("function", call) for call in own] for own in calls)
+        said = [_plainly([[f.get("name"), f.get("arguments")] for f in own]) for own in functions]
+        np.add.at(words, owners_of(messages.sizes)[places], count_words(pa.array(said), counter))
+    return words
+
+
+def _plainly(value: Any) -> str:
+    if isinstance(value, dict | list | tuple):
+        return " ".join(map(_plainly, value.items() if isinstance(value, dict) else value))
+    return str(value)
 
 
 def word_counts(table: pa.Table, measure: str = "words") -> tuple[Ints, Ints]:

@@ -1,30 +1,33 @@
 """The Python API: lazy, immutable pipelines of pairs as text."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, get_args
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from prefdata.engine.executors import Resources
 from prefdata.engine.plan import Census, Plan, Step
+from prefdata.engine.questions_in import questions_in
 from prefdata.errors import PrefdataError, require, require_choice
-from prefdata.exports.text_files import write_text_file
+from prefdata.exports.text_files import write_text_files
 from prefdata.lazy import Pipeline, Rows, log_drops
 from prefdata.measures import COUNTED_FROM_TEXT, require_measure
+from prefdata.schema import PROMPT_MAY_END_AT
 from prefdata.sources.inputs import names_among
 from prefdata.sources.layouts import LAYOUTS, ROLES
 from prefdata.sources.options import OnBadRow, Pairing, ReadOptions, Responses, Turns, WordCounter
 from prefdata.sources.selection import Selection
 from prefdata.steps.balance import balance_pairs, count_cells, share_cells
-from prefdata.steps.clean import drop_duplicates, drop_unusable
+from prefdata.steps.clean import drop_unusable
 from prefdata.steps.expressions import (
     filter_rows,
     map_rows,
     output_name,
+    rewrites_replies,
     rewrites_text,
     row_expression,
 )
@@ -36,7 +39,7 @@ from prefdata.steps.near import (
     share_clusters,
     sign_prompts,
 )
-from prefdata.steps.overlap import as_lines, drop_overlapping
+from prefdata.steps.overlap import Tested, drop_overlapping, drop_tested
 from prefdata.steps.own_numbers import (
     Definition,
     add_measure,
@@ -61,8 +64,9 @@ from prefdata.steps.settings import (
     TokenizerSettings,
     TokenizeSettings,
 )
-from prefdata.steps.split import drop_prompts, hashes_of, prompt_keys, take_part
+from prefdata.steps.split import join_openings, list_openings, take_part
 from prefdata.steps.tokenize import tokenize_pairs, tokenizer_for, tokenizing_context
+from prefdata.steps.votes import drop_duplicates
 from prefdata.support.arguments import checked
 from prefdata.support.settings import part_of, takes
 from prefdata.support.storage import StrPath
@@ -81,7 +85,7 @@ def read(
     turns: Turns = ReadOptions.turns,
     responses: Responses = ReadOptions.responses,
     verbatim: bool = ReadOptions.verbatim,
-    winner_values: Sequence[object] = (),
+    winner_values: str | Sequence[object] = (),
     on_bad_row: OnBadRow = ReadOptions.on_bad_row,
     encoding: str | None = None,
     word_counter: WordCounter = ReadOptions.word_counter,
@@ -100,6 +104,8 @@ def read(
     require_choice("layout", layout or "pairs", LAYOUTS)
     for role in columns or {}:
         require_choice("column role", role, ROLES)
+    if isinstance(winner_values, str):
+        winner_values = winner_values.split(",")
     options = ReadOptions(
         layout=layout,
         columns=tuple(sorted((columns or {}).items())),
@@ -129,12 +135,15 @@ class Pairs(Rows):
 
     @takes(CleanSettings)
     def clean(self, settings: CleanSettings) -> "Pairs":
-        """Drop pairs with an empty prompt or response, identical responses, or equal scores."""
+        """Drop pairs with an empty prompt or response, identical responses, or equal scores.
+
+        It also removes white space at the ends of a reply, unless the pairs were read verbatim.
+        """
         return self._plain(Step("clean", drop_unusable, settings, selects=True))
 
     @checked
     def dedup(self) -> "Pairs":
-        """Keep the first of each set of equal pairs, and none of a pair labelled both ways."""
+        """Keep each pair once, with the label that over half of its rows give it."""
         if repeats(self._plan):
             logger.warning("dedup drops the copies that repeat=True made. Call it before them")
         maps = (step.context["expressions"] for step in self._plan.steps if step.name == "map")
@@ -157,8 +166,13 @@ class Pairs(Rows):
             not (rewrites_text(parsed) and own_measures(self._plan)),
             "Rewrite the text before measure() and count_tokens(), whose numbers would be stale.",
         )
+        require(
+            not (rewrites_replies(parsed) and self._plan.last("balance")),
+            "Rewrite the replies before balance(), or they may be balanced no longer.",
+        )
         context = {"expressions": parsed, "word_counter": self._plan.options.word_counter}
-        return self._plain(Step("map", map_rows, context=context))
+        step = functools.partial(map_rows, reading=self._plan.options)
+        return self._plain(Step("map", step, context=context))
 
     @checked
     def measure(self, name: str, definition: Definition = None) -> "Pairs":
@@ -219,11 +233,8 @@ class Pairs(Rows):
         also goes if over half of a test prompt's words lie in 8-grams that its user turns share.
         """
         require_choice("match", match, get_args(PromptMatch))
-        keys = read_prompt_keys(inputs)
-        context = {"hashes": np.unique(hashes_of(keys))}
-        drop: Callable[..., pa.Table] = drop_prompts
-        if match == "ngrams":
-            context, drop = context | {"tests": as_lines(keys)}, drop_overlapping
+        context = tested_in(inputs, self._plan).context(with_texts=match == "ngrams")
+        drop: Callable[..., pa.Table] = drop_overlapping if match == "ngrams" else drop_tested
         pairs = Pairs(self._plan.with_reads(*names_among(inputs)))
         return pairs._plain(Step("exclude_prompts", drop, context=context, selects=True))
 
@@ -234,8 +245,10 @@ class Pairs(Rows):
         The training pairs' shards also hold the held-out pairs, and those kept for fine-tuning.
         """
         depth = _split_depth(self._plan)
+        census = Census.of(list_openings, join_openings, settings=settings, depth=depth)
+        census = dataclasses.replace(census, only_with=PROMPT_MAY_END_AT)
         train, held_out = (
-            self._plain(Step("split", take_part, settings, {"part": part, "depth": depth}))
+            self._plain(Step("split", take_part, settings, {"part": part, "depth": depth}, census))
             for part in ("train", "eval")
         )
         return train, held_out
@@ -293,19 +306,15 @@ class Pairs(Rows):
         The file appears whole or not at all. `workers=None` uses every core.
         """
         resources = Resources(workers, executor, scratch, progress)
-        counts = write_text_file(self._plan, out, overwrite, resources)
+        counts = write_text_files(self._plan, None, out, overwrite, resources)[0].counts
         log_drops(self._plan, counts)
         return counts
 
     def _tokenizing(self, settings: TokenizerSettings) -> tuple[Plan, dict[str, Any]]:
         tokenizer = tokenizer_for(settings)
         plan = self._plan.with_reads(settings.chat_template)
-        if tokenizer.template.is_verbatim and not plan.options.verbatim:
+        if tokenizer.template.is_verbatim:
             plan = plan.reading(verbatim=True)
-            if plan.last("split"):
-                logger.warning(
-                    "pass verbatim=True to read(), so that both parts of the split are read alike"
-                )
         return plan, tokenizing_context(tokenizer, plan.options)
 
     def _plain(self, step: Step) -> "Pairs":
@@ -360,8 +369,7 @@ def _split_depth(plan: Plan) -> int:
     return own + max(map(_split_depth, plan.parts), default=0)
 
 
-def read_prompt_keys(inputs: tuple[Any, ...]) -> set[str]:
-    inputs = tuple(each.collect() if isinstance(each, Pairs) else each for each in inputs)
-    options = ReadOptions(prompts_only=True, pairing="all")
-    prompts = Pairs(Plan(inputs, Selection(is_eval_set=True), options))
-    return {key for rows in prompts.batches() for key in prompt_keys(rows["prompt"])}
+def tested_in(inputs: Sequence[Any], training: Plan) -> Tested:
+    """The questions of test sets, each a pipeline or an input of `read`."""
+    tables = (each.collect() if isinstance(each, Pairs) else each for each in inputs)
+    return questions_in(tables, training)

@@ -6,8 +6,9 @@ from prefdata.conversation import Message
 
 FIELD = "reasoning_content"
 OPENING, CLOSING = "<think>", "</think>"
-TAGS = {OPENING: CLOSING, "<thinking>": "</thinking>", "[THINK]": "[/THINK]"}
-MAY_HOLD_A_TAG = r"think(?:ing)?>|THINK\]"
+TAGS = {f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "reasoning")}
+TAGS["[THINK]"] = "[/THINK]"
+MAY_HOLD_A_TAG = "|".join(re.escape(opening[1:]) for opening in TAGS)
 
 _OPENS = re.compile(rf"\s*({'|'.join(map(re.escape, TAGS))})")
 

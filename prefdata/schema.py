@@ -41,14 +41,24 @@ AUGMENTED_COLUMNS = {
 COUNTED = ("words", "reasoning_words")  # The answer's words are the difference.
 
 # Bookkeeping, which never reaches a user's table.
-ORDER, PAIR_KEY, TIED = "__order", "__pair_key", "__tied"
+ORDER, PAIR_KEY = "__order", "__pair_key"
+ADDRESS_DIGITS = 12  # Of a pair's key, which say where it meets its duplicates.
+SCORE_LEAD = "__score_lead"  # The chosen side's score less the other's. NaN if either has none.
+IS_TIE, TIE_VOTES = "__is_tie", "__tie_votes"  # See `steps/votes.py`.
+VERBATIM = "__verbatim"  # True for text that must stay as it is.
+QUESTION = "__question"  # Its hash, once a step has worked that out.
+PROMPT_MAY_END_AT = "__prompt_may_end_at"  # A pattern, where a prompt's end was guessed.
+LEANS = "__leans"  # Which side had more of each measure that was balanced.
+ARE_CUT_ALIKE = "__are_cut_alike"  # Both sides will be truncated, and so have one length.
 PAIRS_OF_ROW = "__pairs_of_row"  # How many its row gave. Absent or null where rows give one.
 PROMPT_GROUP = "__prompt_group"  # What `split` goes by, for a prompt that has near duplicates.
 PIECE_BITS = 32  # `ORDER` is a piece's number, and below these bits the pair's place in it.
 # Each side's counts, by the names that files and expressions give them.
 COUNTS = {f"{side}_{name}": f"__{side}_{name}" for name in COUNTED for side in SIDES}
-BOOKKEEPING = (FILE, LINE, ROW, ORDER, PAIR_KEY, TIED, PAIRS_OF_ROW, PROMPT_GROUP, *COUNTS.values())
-
+BOOKKEEPING = (
+    *(FILE, LINE, ROW, ORDER, PAIR_KEY, PAIRS_OF_ROW, SCORE_LEAD, TIE_VOTES, VERBATIM),
+    *(QUESTION, PROMPT_MAY_END_AT, PROMPT_GROUP, LEANS, ARE_CUT_ALIKE, *COUNTS.values()),
+)
 RESERVED = frozenset(("id", "tools", *CONVERSATION_COLUMNS, *AUGMENTED_COLUMNS, *BOOKKEEPING))
 
 
@@ -82,8 +92,19 @@ def weights_of(table: pa.Table) -> Floats:
     return numbers(table["weight"]) if "weight" in table.column_names else np.ones(len(table))
 
 
+def flagged(table: pa.Table, name: str) -> Mask:
+    """The rows in which a column of flags is true. It may be absent, or null."""
+    return (
+        mask_of(strings(table[name])) if name in table.column_names else np.zeros(len(table), bool)
+    )
+
+
+def without(table: pa.Table, *names: str) -> pa.Table:
+    return table.drop_columns([name for name in names if name in table.column_names])
+
+
 def without_bookkeeping(table: pa.Table) -> pa.Table:
-    return table.drop_columns([name for name in BOOKKEEPING if name in table.column_names])
+    return without(table, *BOOKKEEPING)
 
 
 def in_input_order(table: pa.Table) -> pa.Table:
@@ -166,8 +187,17 @@ class Messages:
         leads = instructions.take(pa.array(picks, mask=picks < 0)).cast(kind)
         joint = pa.scalar("\n\n", kind)
         texts = pc.binary_join_element_wise(leads, self.contents, joint, null_handling="skip")
+        return self.with_contents(texts)
+
+    def padded(self) -> Mask:
+        """The assistant's messages that start or end with white space."""
+        texts = strings(self.contents)
+        is_padded = mask_of(texts.str.strip_chars().str.len_bytes() < texts.str.len_bytes())
+        return is_padded & self.has_role("assistant") if is_padded.any() else is_padded
+
+    def with_contents(self, texts: pa.Array) -> pa.ListArray:
         fields = dict(zip(self.flat.type.names, self.flat.flatten(), strict=True))
-        fields["content"] = texts
+        fields["content"] = texts.cast(self.contents.type)
         return nest(pa.StructArray.from_arrays(fields.values(), list(fields)), self.sizes)
 
     def to_python(self) -> list[Conversation]:
@@ -229,17 +259,35 @@ def tools_of(table: pa.Table) -> list[str | None]:
 
 
 def with_identity(table: pa.Table) -> pa.Table:
-    """Set `id` from the content, and a key that is the same whichever response was chosen."""
-    prompts, chosen, rejected = (Messages(table[name]).digests() for name in CONVERSATION_COLUMNS)
-    ids, keys = [], []
-    for prompt, tools, first, second in zip(
-        prompts, tools_of(table), chosen, rejected, strict=True
-    ):
-        context = prompt + xxh3_128_digest(tools.encode()) if tools else prompt
-        ids.append(xxh3_128_hexdigest(context + first + second))
-        keys.append(xxh3_128_hexdigest(context + min(first, second) + max(first, second)))
+    """Set `id` from the content, and a key that is the same whichever response was chosen.
+
+    The key's address ignores white space around the replies, so it outlasts cleaning.
+    """
+    prompts, *sides = (Messages(table[name]) for name in CONVERSATION_COLUMNS)
+    contexts = [
+        prompt + xxh3_128_digest(tools.encode()) if tools else prompt
+        for prompt, tools in zip(prompts.digests(), tools_of(table), strict=True)
+    ]
+    digests = list(zip(contexts, *(side.digests() for side in sides), strict=True))
+    ids = [xxh3_128_hexdigest(context + first + second) for context, first, second in digests]
+    keys = list(starmap(_pair_key, digests))
+    rows = np.flatnonzero(np.any([side.any_per_row(side.padded()) for side in sides], axis=0))
+    bare = (_stripped(Messages(table[side].take(rows))).digests() for side in SIDES)
+    for row, first, second in zip(rows.tolist(), *bare, strict=True) if len(rows) else ():
+        address = _pair_key(contexts[row], first, second)[:ADDRESS_DIGITS]
+        keys[row] = address + keys[row][ADDRESS_DIGITS:]
     table = with_column(table, "id", pa.array(ids, pa.string()))
     return with_column(table, PAIR_KEY, pa.array(keys, pa.string()))
+
+
+def _pair_key(context: bytes, first: bytes, second: bytes) -> str:
+    return xxh3_128_hexdigest(context + min(first, second) + max(first, second))
+
+
+def _stripped(messages: Messages) -> Messages:
+    texts = strings(messages.contents)
+    bare = texts.str.strip_chars().zip_with(pl.Series(messages.padded()), texts)
+    return Messages(messages.with_contents(bare.to_arrow()))
 
 
 def instructed_sides(table: pa.Table) -> dict[str, Mask]:

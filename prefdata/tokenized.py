@@ -16,6 +16,7 @@ from prefdata.formats.shards import Shards, open_shards
 from prefdata.lazy import Pipeline, Rows
 from prefdata.steps.pack import fill_packs
 from prefdata.steps.poet import cut_to_shorter
+from prefdata.steps.screen import LaterSteps, screen_pairs
 from prefdata.steps.settings import (
     PackSettings,
     PoetSettings,
@@ -82,13 +83,32 @@ class TokenizedPairs(Rows):
         """Fill packs with whole groups of pairs, in which shared tokens are stored once."""
         length = settings.length or max(4096, 2 * self._limit.settings.max_length)
         step = Step("pack", fill_packs, dataclasses.replace(settings, length=length))
-        return PackedPairs(self._whole_plan().then(step))
+        return PackedPairs(_screened(self._plan.then(self._limit, *self._heads, step)))
 
     def _origin(self) -> Origin:
         return Origin.of_pipeline(self._plan, functools.cache(self.collect), self.counts)
 
     def _whole_plan(self) -> Plan:
-        return self._plan.then(self._limit, *self._heads)
+        return _screened(self._plan.then(self._limit, *self._heads))
+
+
+def _screened(plan: Plan) -> Plan:
+    """With a trial of the steps from `tokenize` on before `balance`, or before those of a mix."""
+    own = {step.name: step for step in plan.steps}
+    poet, pack = (own[name].settings if name in own else None for name in ("poet", "pack"))
+    limit = own["limit_length"].settings
+    pack = pack if pack and pack.length < 2 * limit.max_length else None
+    later = LaterSteps(own["tokenize"].settings, poet, limit, pack)
+    screen = Step("screen", screen_pairs, later, own["tokenize"].context, is_costly=True)
+
+    def with_screen(plan: Plan) -> Plan:
+        names = [step.name for step in plan.steps]
+        if "balance" not in names:
+            return dataclasses.replace(plan, parts=tuple(map(with_screen, plan.parts)))
+        at = names.index("balance")
+        return dataclasses.replace(plan, steps=(*plan.steps[:at], screen, *plan.steps[at:]))
+
+    return with_screen(plan)
 
 
 class PackedPairs(Pipeline):

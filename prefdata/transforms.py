@@ -15,11 +15,18 @@ from prefdata.errors import require
 from prefdata.exports.frames import for_users, read_options_of
 from prefdata.formats.packs import SIDES
 from prefdata.measures import with_word_counts
-from prefdata.schema import CONVERSATION_COLUMNS, ORDER, TIED, Messages, with_column, with_identity
-from prefdata.sources.reading import equal_scores_in
+from prefdata.schema import (
+    CONVERSATION_COLUMNS,
+    ORDER,
+    VERBATIM,
+    Messages,
+    with_column,
+    with_identity,
+)
+from prefdata.sources.reading import with_score_leads
 from prefdata.steps.balance import balance_pairs, count_cells, share_cells
 from prefdata.steps.cautions import warn_of
-from prefdata.steps.clean import drop_duplicates, drop_unusable
+from prefdata.steps.clean import drop_unusable
 from prefdata.steps.lift import add_lift_pairs
 from prefdata.steps.limit import apply_limit
 from prefdata.steps.poet import cut_to_shorter
@@ -36,6 +43,7 @@ from prefdata.steps.settings import (
 )
 from prefdata.steps.split import take_part
 from prefdata.steps.tokenize import tokenize_pairs, tokenizer_for, tokenizing_context
+from prefdata.steps.votes import drop_duplicates
 from prefdata.support.arguments import checked
 from prefdata.support.settings import like, setting, takes
 from prefdata.support.tally import Tally
@@ -55,15 +63,15 @@ class _Split(SplitSettings):
 
 @takes(CleanSettings)
 def clean(table: pa.Table | pa.RecordBatch, settings: CleanSettings) -> pa.Table:
-    """Drop pairs with an empty prompt or response, identical responses, or equal scores."""
-    table = _ordinary_pairs("clean", table)
-    tied = equal_scores_in(table, read_options_of(table))
-    return _run("clean", drop_unusable, with_column(table, TIED, tied), settings)
+    """Trim replies. Drop pairs with an empty part, identical responses, or equal scores."""
+    table, options = _ordinary_pairs("clean", table), read_options_of(table)
+    table = with_column(table, VERBATIM, np.full(len(table), options.verbatim))
+    return _run("clean", drop_unusable, with_score_leads(table, options), settings)
 
 
 @checked
 def dedup(table: pa.Table | pa.RecordBatch) -> pa.Table:
-    """Keep the first of each set of equal pairs, and none of a pair labelled both ways."""
+    """Keep each pair once, with the label that over half of its rows give it."""
     return _run("dedup", drop_duplicates, _ordinary_pairs("dedup", table))
 
 

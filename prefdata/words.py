@@ -11,18 +11,34 @@ from prefdata.schema import mask_of, strings
 from prefdata.support.spans import Ints, Mask, bytes_of, offsets_of, one_array
 
 HAN_OR_KANA = r"\p{Han}\p{Hiragana}\p{Katakana}"
-_WORD = rf"[{HAN_OR_KANA}]|[^\s{HAN_OR_KANA}]+"
-_BEYOND_ASCII_RULES = rf"[{HAN_OR_KANA}[\s--[:ascii:]]]"
+# These scripts do not space their words either, which have about five letters and marks each.
+UNSPACED = (
+    r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}\p{Tai_Tham}\p{Tai_Le}\p{Tai_Viet}"
+    r"\p{New_Tai_Lue}\p{Javanese}\p{Balinese}\p{Buginese}\p{Yi}"
+)
+_NO_SPACES = HAN_OR_KANA + UNSPACED
+_WORD = (
+    rf"[{HAN_OR_KANA}]|[{UNSPACED}]{{1,5}}|[^\s\x{{1361}}{_NO_SPACES}]+"  # With Ethiopic's space.
+)
+_BEYOND_ASCII_RULES = rf"[{_NO_SPACES}\x{{1361}}[\s--[:ascii:]]]"
+_JSON_START, _JSON_JOINT = '{"', r'":[^\s*]|[^\s],["\[{]'
 _BYTES_IN_CACHE = 1 << 17
 
 
 def count_words(texts: pa.Array | pa.ChunkedArray, counter: str = "whitespace") -> Ints:
     """Count runs between Unicode white space; each Han or kana character is a word by itself.
 
+    In other scripts without spaces, such as Thai, a word is five characters. JSON counts as if it
+    had its usual spaces.
     `counter="nltk"` counts as LIFT does instead: NLTK's `word_tokenize`, less punctuation.
     """
     require_choice("word counter", counter, COUNTERS)
-    return COUNTERS[counter](one_array(texts).cast(pa.large_string()).fill_null(""))
+    texts = one_array(texts).cast(pa.large_string()).fill_null("")
+    counts = COUNTERS[counter](texts)
+    if counter == "whitespace":
+        rows = np.flatnonzero(mask_of(strings(texts).str.contains(_JSON_START, literal=True)))
+        counts[rows] += strings(texts.take(rows)).str.count_matches(_JSON_JOINT).to_numpy()
+    return counts
 
 
 def count_words_by_row(texts: pa.Array | pa.ChunkedArray, rows: pa.Table) -> Ints:

@@ -70,7 +70,7 @@ class RunFolder:
         if not self.has_work():
             record = {"format_version": FORMAT_VERSION, "identity": identity, "settings": settings}
             Location.of(self._record).write_json(record, durable=True)
-        stored = run_identity_today(self.stored_identity())
+        stored = self.stored_identity()
         keys = sorted(
             k for k in stored.keys() | identity.keys() if stored.get(k) != identity.get(k)
         )
@@ -92,7 +92,7 @@ class RunFolder:
         return self.stored_identity().get("model") if self.has_work() else None
 
     def stored_identity(self) -> Values:
-        return self._stored("identity")
+        return run_identity_today(self._stored("identity"))
 
     def stored_settings(self) -> Values:
         return self._stored("settings")

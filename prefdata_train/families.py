@@ -16,12 +16,18 @@ _DEQUANTISERS = {"mxfp4": "Mxfp4Config", "fp8": "FineGrainedFP8Config"}
 _ROUTERS = {"gate", "router", "shared_expert_gate"}
 
 
-def loader_for(config: Any, *, reward: bool) -> Any:
-    """An auto class, for a language model or for a classifier on it."""
+def loader_for(config: Any, *, reward: bool, text_only: bool = False) -> Any:
+    """An auto class, for a language model or for a classifier on it.
+
+    Some multimodal families also have a class for their text alone, which would lose the rest.
+    """
     family: Any = type(config)
     is_multimodal = family in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     if not reward:
-        is_causal = family in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING or not is_multimodal
+        of_text = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.model_type)
+        is_causal = not is_multimodal or (
+            of_text and (text_only or of_text in (config.architectures or ()))
+        )
         return (
             transformers.AutoModelForCausalLM
             if is_causal

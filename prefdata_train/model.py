@@ -62,9 +62,12 @@ def load_pretrained(loader: Any, name: str, **options: Any) -> Any:
         transformers.logging.set_verbosity(verbosity)
 
 
-def load_weights(name: str, config: Any, *, reward: bool, **options: Any) -> tuple[Any, list[str]]:
+def load_weights(
+    name: str, config: Any, *, reward: bool, text_only: bool = False, **options: Any
+) -> tuple[Any, list[str]]:
     """The model, and the weights that its files lack."""
-    loader, options = loader_for(config, reward=reward), options | dequantising(config)
+    loader = loader_for(config, reward=reward, text_only=text_only)
+    options |= dequantising(config)
     model, report = load_pretrained(loader, name, output_loading_info=True, **options)
     require(
         not any("weight_scale" in key for key in report["unexpected_keys"]),
@@ -131,9 +134,11 @@ def starting_config(name: str, kind: HeadKind, trust_remote_code: bool) -> Any:
     return config
 
 
-def empty_model(config: Any, kind: HeadKind, precision: str, trust_remote_code: bool) -> Any:
+def empty_model(
+    config: Any, kind: HeadKind, precision: str, trust_remote_code: bool, text_only: bool = False
+) -> Any:
     """A model whose weights are never written, and so take no memory."""
-    loader = loader_for(config, reward=kind != "policy")
+    loader = loader_for(config, reward=kind != "policy", text_only=text_only)
     with no_init_weights():
         try:
             model = loader.from_config(
@@ -148,12 +153,20 @@ def empty_model(config: Any, kind: HeadKind, precision: str, trust_remote_code: 
     return model
 
 
-def load_model(name: str, kind: HeadKind, precision: str, trust_remote_code: bool = False) -> Any:
+def load_model(
+    name: str,
+    kind: HeadKind,
+    precision: str,
+    trust_remote_code: bool = False,
+    text_only: bool = False,
+) -> Any:
     """A language model, or a classifier with one output. Only its head may be new."""
     config = starting_config(name, kind, trust_remote_code)
     options: dict[str, Any] = {"dtype": DTYPES[precision], "trust_remote_code": trust_remote_code}
     options |= {} if kind == "policy" else {"num_labels": 1}
-    model, missing = load_weights(name, config, reward=kind != "policy", **options)
+    model, missing = load_weights(
+        name, config, reward=kind != "policy", text_only=text_only, **options
+    )
     require(not getattr(model, "peft_config", None), _IS_AN_ADAPTER.format(name))  # From the Hub.
     require(
         kind == "policy" or (hasattr(model, "score") and getattr(model.score, "bias", 0) is None),

@@ -45,13 +45,17 @@ class TrainedModel:
     """The starting model again, free of ZeRO's hooks, to take the trained weights."""
 
     def __init__(
-        self, settings: FitSettings, kind: HeadKind, inputs: dict[str, str], names: Collection[str]
+        self, settings: FitSettings, kind: HeadKind, inputs: dict[str, Any], names: Collection[str]
     ) -> None:
-        """`inputs` has the `precision` of the run, and the fingerprint of its `model`."""
+        """`inputs` has the run's `precision` and `text_only`, and its `model`'s fingerprint."""
         self._settings, self._kind = settings, kind
         torch.manual_seed(settings.seed)
         self._model = load_model(
-            settings.model, kind, inputs["precision"], settings.trust_remote_code
+            settings.model,
+            kind,
+            inputs["precision"],
+            settings.trust_remote_code,
+            inputs["text_only"],
         )
         require(
             model_fingerprint(self._model, inputs["model"]) == inputs["model"],

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -67,6 +67,15 @@ _EVAL_STEP_PAIRS = 64
 _SAVE_ELSEWHERE = "`prefdata-train export` on the last checkpoint, which has all the steps"
 
 
+class _Build(NamedTuple):
+    """How the model is made, as `load_model` and `empty_model` take it."""
+
+    kind: HeadKind
+    precision: str
+    trust: bool
+    text_only: bool
+
+
 @naming_a_lack_of_memory()
 def train(settings: FitSettings, objective: str | Objective) -> dict[str, Any]:
     # Check all that can be checked without the model.
@@ -95,20 +104,22 @@ def train(settings: FitSettings, objective: str | Objective) -> dict[str, Any]:
         method.objective.head,
         ranks.first_does(lambda: stored_names(folder.newest_checkpoint())),
     )
-    footprint = _footprint(settings, kind, precision, config, schedules, tokens, ranks, stored)
+    text_only = not is_new and ranks.first_does(lambda: folder.stored_identity()["text_only"])
+    build = _Build(kind, precision, settings.trust_remote_code, text_only)
+    footprint = _footprint(settings, build, config, schedules, tokens, ranks, stored)
     if not ranks.first_does(folder.model.exists):
         ranks.first_does(lambda: check_memory(footprint, device_bytes(ranks.device)))
         ranks.first_does(lambda: check_disk(footprint, settings, schedules[0].length))
 
     # Load the model, and note what the run starts from.
-    model, ending = _starting_model(settings, kind, precision, ranks, footprint.stage), None
+    model, ending = _starting_model(settings, build, ranks, footprint.stage), None
     if kind == "policy":
         generation = getattr(model, "generation_config", None)
         ending = ranks.first_does(lambda: ending_of(tokenizer, generation, manifest))
     ranks.first_does(lambda: check_endings(settings, method, ending))
     fingerprint = ranks.first_does(lambda: model_fingerprint(model, folder.recorded_model()))
     inputs = {"shards": manifest["sha256"], "model": fingerprint, "precision": precision}
-    resolved = inputs | {"max_grad_norm": config["gradient_clipping"]}
+    resolved = inputs | {"max_grad_norm": config["gradient_clipping"], "text_only": text_only}
 
     with contextlib.ExitStack() as stack:
         stack.callback(folder.release)
@@ -147,7 +158,7 @@ def train(settings: FitSettings, objective: str | Objective) -> dict[str, Any]:
         fresh, names = [], list(engine.trainable)
         reload = naming_a_lack_of_memory(_SAVE_ELSEWHERE)(TrainedModel)
         try:
-            ranks.first_does(lambda: fresh.append(reload(settings, kind, inputs, names)))
+            ranks.first_does(lambda: fresh.append(reload(settings, kind, resolved, names)))
             if ranks.is_first:
                 fresh[0].take(engine.weights())
             else:
@@ -244,8 +255,7 @@ def _schedules(
 
 def _footprint(
     settings: FitSettings,
-    kind: HeadKind,
-    precision: str,
+    build: _Build,
     config: dict[str, Any],
     schedules: list[Schedule],
     tokens: int,
@@ -253,10 +263,9 @@ def _footprint(
     stored: list[str],
 ) -> Footprint:
     """Try the model's outline, with no weights, against the data and the settings."""
-    trust = settings.trust_remote_code
     with torch.device("meta"):
-        model = empty_model(starting_config(settings.model, kind, trust), kind, precision, trust)
-        choose_trained_parts(model, kind, settings, stored)
+        model = empty_model(starting_config(settings.model, build.kind, build.trust), *build)
+        choose_trained_parts(model, build.kind, settings, stored)
     require(
         config["zero_optimization"]["stage"] < 3
         or not any(hasattr(part, "parameter_name") for part in model.modules()),
@@ -282,22 +291,20 @@ def _footprint(
     )
 
 
-def _starting_model(
-    settings: FitSettings, kind: HeadKind, precision: str, ranks: Ranks, stage: int
-) -> Any:
+def _starting_model(settings: FitSettings, build: _Build, ranks: Ranks, stage: int) -> Any:
     """On the CPU. Under ZeRO-3, only the first rank reads weights, for the engine to share."""
     torch.manual_seed(settings.seed)
-    loaded, trust = [], settings.trust_remote_code
+    loaded = []
 
     def load() -> Any:
-        loaded.append(load_model(settings.model, kind, precision, trust))
+        loaded.append(load_model(settings.model, *build))
         return loaded[0].config
 
     if stage < 3:
         ranks.each_does(lambda: bool(load()))
         return loaded[0]
     config = ranks.first_does(load)
-    return loaded[0] if loaded else empty_model(config, kind, precision, trust)
+    return loaded[0] if loaded else empty_model(config, *build)
 
 
 def _with_reference(

@@ -93,7 +93,7 @@ def test_the_trainer_has_a_narrow_door_to_the_library():
     for module, imported in imports_by_module().items():
         if module.startswith("prefdata_train"):
             door = {"formats", "tokens", "support", "errors", "stop_term"}
-            door |= {"commands"} if module.startswith("prefdata_train.recipes") else set()
+            door |= {"commands", "audit"} if module.startswith("prefdata_train.recipes") else set()
             if module == "prefdata_train.evaluation.sources":  # It reads the user's pairs.
                 door |= {"evalsets", "sources"}
             used = {name.split(".")[1] for name in imported if name.startswith("prefdata.")}
@@ -134,7 +134,14 @@ def test_two_settings_share_a_key_only_on_purpose():
 
     for settings in (*prefdata.cli.COMMANDS.values(), *prefdata_train.cli.COMMANDS.values()):
         repeated = {key for key, count in Counter(keys(settings)).items() if count > 1}
-        assert repeated <= {"seed", "wording", "word_counter", "eval_fraction", "balance"}, settings
+        assert repeated <= {
+            "seed",
+            "wording",
+            "word_counter",
+            "eval_fraction",
+            "balance",
+            "split",
+        }, settings
 
 
 def test_read_takes_every_reading_option():

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from prefdata.formats.manifest import Manifest
+from prefdata.sources.first_pair import reading_lines
 from prefdata.steps.sample import OF_SOURCE
 from prefdata.support.terminal import count_line, one_line, printable, table_text
 
@@ -32,7 +33,6 @@ _FIGURES = {
     "left_without_an_answer": "replies that POET left with no answer",
 }
 _OF_SOURCES = {"mix": "mixed", "sample": "sampled", "count_sources": "out"}
-INPUTS_SHOWN = 5
 
 Line = tuple[str, str]
 
@@ -54,7 +54,12 @@ def account_text(manifest: Manifest, out: str) -> str:
     )
     return printable(
         "\n\n".join(
-            ["\n".join(_inputs(manifest)), *tables, *_form_of_rcbt(manifest), f"Wrote {out}"]
+            [
+                "\n".join(reading_lines(manifest["inputs"])),
+                *tables,
+                *_form_of_rcbt(manifest),
+                f"Wrote {out}",
+            ]
         )
     )
 
@@ -86,16 +91,6 @@ def _from_rows_to_pairs(steps: list[dict[str, Any]]) -> list[Line]:
     lines = [count_line("Rows in", steps[0]["in"]), *movements(steps[0])]
     lines.append(count_line("Pairs read", steps[0]["out"]))
     return lines + [line for step in steps[1:] for line in movements(step)]
-
-
-def _inputs(manifest: Manifest) -> Iterator[str]:
-    inputs = manifest["inputs"]
-    for file in inputs[:INPUTS_SHOWN]:
-        renamed = [f"{role} from {name}" for role, name in file["columns"].items() if role != name]
-        facts = [file["format"], f"layout {file['layout']}", *renamed]
-        yield f"{file['name']}: {', '.join(facts)}"
-    if len(inputs) > INPUTS_SHOWN:
-        yield f"and {len(inputs) - INPUTS_SHOWN:,} more files"
 
 
 def movements(step: dict[str, Any]) -> Iterator[Line]:

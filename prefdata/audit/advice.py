@@ -30,7 +30,7 @@ _HELD_OUT = (
 )
 _ON_PURPOSE = (
     *("not_in_the_sample", "beyond_the_head", "length_balancing", "style_balancing"),
-    "length_gap_too_wide",
+    *("length_gap_too_wide", "outvoted"),
 )
 _PARTS = {"reasoning_words": "reasoning", "answer_words": "answer"}
 
@@ -256,8 +256,8 @@ def _faults(figures: Figures) -> Iterator[str]:
     dropped = {why: count for why, count in figures["dropped"].items() if why not in _ON_PURPOSE}
     if both_ways := dropped.get("contradictory_labels"):
         yield (
-            f"{both_ways:,} pairs are labelled both ways, and prepare drops them all. If they are "
-            "several people's votes, take the majority first."
+            f"{both_ways:,} rows are votes on pairs with no majority for either reply, and prepare "
+            "drops them all."
         )
     total = sum(dropped.values())
     if total >= 5 * _NOTABLE * (total + figures["pairs"]):

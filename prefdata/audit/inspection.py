@@ -7,23 +7,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
 import polars as pl
 
 from prefdata.audit.advice import advise
 from prefdata.audit.balancing import kept_by_balancing, style_figures
 from prefdata.audit.bias import Comparison, Distribution, Histogram
-from prefdata.audit.measuring import BY, Rehearsal, measure_pairs, rehearsed
+from prefdata.audit.measuring import BY, TESTED, Rehearsal, measure_pairs, rehearsed
 from prefdata.audit.views import inspection_page, inspection_text
 from prefdata.conversation import LENGTHS
 from prefdata.engine.collect import run_to_tables
 from prefdata.engine.executors import Resources
 from prefdata.engine.job import Result
-from prefdata.engine.plan import Step
+from prefdata.engine.plan import Plan, Step
 from prefdata.errors import require
 from prefdata.evalsets.sources import prepared_among
 from prefdata.measures import COUNTED_FROM_TEXT, MEASURES, require_measure
-from prefdata.pipeline import ordinary_pairs, own_measures, plan_of, read_prompt_keys, repeats
+from prefdata.pipeline import ordinary_pairs, own_measures, plan_of, repeats, tested_in
 from prefdata.steps.cautions import cautions_of
 from prefdata.steps.groups import MAX_GROUPS
 from prefdata.steps.settings import (
@@ -34,7 +33,6 @@ from prefdata.steps.settings import (
     TokenizeSettings,
     listed,
 )
-from prefdata.steps.split import hashes_of
 from prefdata.steps.tokenize import tokenizer_for
 from prefdata.support.arguments import checked
 from prefdata.support.notebook import framed
@@ -116,7 +114,9 @@ def inspect(
     own = [name for name in own_measures(plan) if name != "tokens" or tokenizer is None]
     settings["measures"] = (*COUNTED_FROM_TEXT, *own)
     sets = eval_sets if isinstance(eval_sets, list | tuple) else [eval_sets]
-    totals = _Totals(settings, trial, [_Overlap(source, n) for n, source in enumerate(sets, 1)])
+    overlaps = [_Overlap(source, number, plan) for number, source in enumerate(sets)]
+    settings["tested"] = tuple(each.tested.context(with_texts=False) for each in overlaps)
+    totals = _Totals(settings, trial, overlaps)
     for name in listed(on):
         require_measure(name, totals.names)
     plan = plan.then(Step("measure", measure_pairs, trial, settings, output="measured"))
@@ -138,20 +138,18 @@ def inspect(
 class _Overlap:
     """The prompts that the pairs share with one evaluation set."""
 
-    def __init__(self, source: Any, number: int) -> None:
+    def __init__(self, source: Any, number: int, plan: Plan) -> None:
         is_path = isinstance(source, str | os.PathLike)
-        self._name = os.fspath(source) if is_path else f"evaluation set {number}"
-        self._hashes = np.unique(hashes_of(read_prompt_keys((source,))))
-        self._found, self._pairs = np.zeros(len(self._hashes), bool), 0
+        self._name = os.fspath(source) if is_path else f"evaluation set {number + 1}"
+        self.tested, self._column = tested_in([source], plan), f"{TESTED}{number}"
+        self._found: Counter[int] = Counter()
 
     def add(self, pairs: pl.DataFrame) -> None:
-        prompts = pairs["prompt"].to_numpy()
-        self._found |= np.isin(self._hashes, prompts)
-        self._pairs += int(np.isin(prompts, self._hashes).sum())
+        self._found.update(pairs[self._column].filter(pairs[self._column] > 0))
 
     def to_json(self) -> dict[str, Any]:
-        shared = {"shared_prompts": int(self._found.sum()), "pairs": self._pairs}
-        return {"name": self._name, "prompts": len(self._hashes)} | shared
+        shared = {"shared_prompts": len(self._found), "pairs": self._found.total()}
+        return {"name": self._name, "prompts": len(self.tested.questions)} | shared
 
 
 class _Grouping:
@@ -216,7 +214,10 @@ class _Totals:
             for name, total in moved.items():
                 total.update(counts[name])
         return {
-            "inputs": [{k: i[k] for k in ("name", "format", "layout")} for i in result.inputs],
+            "inputs": [
+                {key: value for key, value in each.items() if key not in ("bytes", "xxh128")}
+                for each in result.inputs
+            ],
             "rows": reading["in"],
             **{name: dict(total) for name, total in moved.items()},
             "pairs": measuring["in"],

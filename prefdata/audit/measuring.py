@@ -12,13 +12,14 @@ import pyarrow as pa
 from prefdata.formats.context import Context
 from prefdata.formats.packs import SIDES
 from prefdata.measures import MEASURES, measured
+from prefdata.questions import question_hashes
 from prefdata.schema import Messages, strings, weights_of
 from prefdata.sources.options import ReadOptions
 from prefdata.steps.groups import group_texts, groupings_of
 from prefdata.steps.limit import apply_limit
+from prefdata.steps.overlap import tested_question
 from prefdata.steps.poet import cut_to_shorter
 from prefdata.steps.settings import LimitSettings, PoetSettings, TokenizeSettings
-from prefdata.steps.split import prompt_hashes
 from prefdata.steps.tokenize import tokenize_pairs, tokenizing_context, unused_weights
 from prefdata.support.spans import Ints, Spans
 from prefdata.support.tally import Tally
@@ -27,6 +28,7 @@ from prefdata.tokens.tokenizer import ChatTokenizer
 
 DEFAULT_GROUPINGS = ("file", "source")
 BY = "by "  # Starts the name of a column that holds a grouping's values.
+TESTED = "in evaluation set "  # Likewise, for the question that a pair shares with one.
 
 
 @dataclass(frozen=True)
@@ -46,14 +48,17 @@ def measure_pairs(
     *,
     by: tuple[str, ...],
     measures: tuple[str, ...],
+    tested: tuple[dict[str, Ints], ...],
     tokenizer: ChatTokenizer | None = None,
 ) -> pa.Table:
     """One row a pair: its prompt's hash, its groups, and each measure of each side."""
     columns: dict[str, Any] = {
         "id": strings(table["id"]),
-        "prompt": prompt_hashes(table["prompt"]),
+        "prompt": question_hashes(table),
         "weight": weights_of(table),
     }
+    for number, each in enumerate(tested):
+        columns[f"{TESTED}{number}"] = tested_question(table, **each)
     for name, sides in measured(table, measures).items():
         for side, values in zip(SIDES, sides, strict=True):
             column = pl.Series(values, nan_to_null=True)

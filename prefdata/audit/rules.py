@@ -1,5 +1,7 @@
 """What must hold of packs and pairs, restated apart from the code that made them."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 from tokenizers import Tokenizer
@@ -9,7 +11,7 @@ from prefdata.formats.context import Context
 from prefdata.formats.manifest import Manifest, holds_trajectories
 from prefdata.formats.packs import KINDS, RC_KINDS, SIDES, groups_of, pack_schema
 from prefdata.formats.shards import Shards
-from prefdata.formats.upgrade import limits_count_reasoning
+from prefdata.formats.upgrade import counted_words_otherwise, limits_count_reasoning
 from prefdata.reasoning import divided
 from prefdata.schema import instructed_sides, is_kind
 from prefdata.support.spans import Ints, Mask, Spans, numbers, offsets_of, owners_of
@@ -141,6 +143,7 @@ class DecodedRules:
         self.vocabulary: int = max(self._tokenizer.get_vocab().values()) + 1
         self._limits_count_reasoning = limits_count_reasoning(shards.manifest)
 
+        self._counted_otherwise = counted_words_otherwise(shards.manifest)
         self._renderer = renderer = Renderer(stored.template)
         frame = renderer.frame((Message("user", "Question"),), NO_EXTRAS)
         self._opens_reasoning = renderer.opens_reasoning(frame.asking)
@@ -163,14 +166,17 @@ class DecodedRules:
                 limit in text.replace(" ", "") for limit, text in zip(limits, prompts, strict=True)
             ]
             unstated |= instructed & ~np.array(stated, bool)
+        is_comparable = np.ones(len(sample), bool)
         for side in SIDES:
-            replies = [self._bare(text) for text in self._decode(sample[f"{side}_ids"])]
+            texts = self._decode(sample[f"{side}_ids"])
+            if pattern := self._counted_otherwise:
+                is_comparable &= np.array([not re.search(pattern, text) for text in texts], bool)
+            replies = list(map(self._bare, texts))
             words.append(count_words(pa.array(replies, pa.string()), self._word_counter))
         return {
             "do not state their word limit in the prompt": unstated,
-            "have a label that their decoded text contradicts": wrong_labels(
-                sample, np.array(words)
-            ),
+            "have a label that their decoded text contradicts": is_comparable
+            & wrong_labels(sample, np.array(words)),
         }
 
     def _decode(self, column: pa.Array) -> list[str]:

@@ -1,19 +1,29 @@
-"""`prefdata.show`: pairs decoded from their shards, as the trainer sees them."""
+"""`prefdata.show`: pairs as they are read, or from their shards as the trainer sees them."""
 
 import itertools
 import os
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
+import polars as pl
+import pyarrow as pa
 from rich.console import Console
 from rich.text import Text
 
-from prefdata.conversation import instruction_text
+from prefdata.conversation import from_stored, instruction_text
+from prefdata.engine.collect import run_in_order
+from prefdata.engine.executors import Resources
 from prefdata.errors import require, require_choice
+from prefdata.exports.frames import for_users
+from prefdata.formats.manifest import PACK_FOLDERS, WORK_FOLDER, is_prepared
 from prefdata.formats.packs import KINDS, RC_KINDS, SIDES, groups_of, pairs_of
 from prefdata.formats.shards import Shards, open_shards, stored_tokenizer
+from prefdata.pipeline import Pairs, plan_of, read
+from prefdata.sources.first_pair import reading_lines
+from prefdata.sources.inputs import is_data
 from prefdata.support.arguments import checked
 from prefdata.support.spans import numbers, offsets_of, owners_of
+from prefdata.support.storage import Location
 from prefdata.support.terminal import printable
 from prefdata.tokens.decoder import Decoder
 
@@ -33,17 +43,26 @@ _LINE_END = "↵"
 
 @checked
 def show(
-    shards: str | os.PathLike[str] | Shards,
+    shards: Any,
     *,
-    split: Literal["train", "eval", "sft"] = "train",
+    split: str = "train",
     kind: str | None = None,
     id: str = "",
     skip: int = 0,
     count: int = 3,
 ) -> None:
-    """Print `count` pairs of a prepared folder, of any or one `kind`, whose ids start with `id`."""
+    """Print `count` pairs of any or one `kind`, whose ids start with `id`.
+
+    `shards` is a prepared folder, a pipeline of text pairs, or any input of `read`.
+    """
     require(count >= 1 and skip >= 0, "Give a count of at least 1, and a skip of at least 0.")
     require_choice("kind", kind or "original", KINDS)
+    if not holds_shards(shards):
+        pairs = (
+            read(shards, split=None if split == "train" else split) if is_data(shards) else shards
+        )
+        _show_text(pairs, kind, id, skip, count)
+        return
     if not isinstance(shards, Shards):
         shards = open_shards(shards)
     splits = shards.manifest["splits"]
@@ -60,6 +79,46 @@ def show(
     require(
         shown, f"No pair matches. The {split} split has {kinds}: loosen --kind, --id or --skip."
     )
+
+
+def holds_shards(source: Any) -> bool:
+    if not isinstance(source, str | os.PathLike) or str(source).startswith("hf://"):
+        return isinstance(source, Shards)
+    folder = Location.of(source)
+    parent, _, name = folder.uri.rpartition("/")
+    if name in PACK_FOLDERS.values() and is_prepared(Location(parent)):
+        return True  # Opening it says what to name instead.
+    return is_prepared(folder) or (folder.is_folder() and (folder / WORK_FOLDER).is_folder())
+
+
+def _show_text(pairs: Any, kind: str | None, id: str, skip: int, count: int) -> None:
+    require(
+        isinstance(pairs, Pairs), "show() takes pairs as text, or shards. Leave out tokenize()."
+    )
+    if id:
+        pairs = pairs.filter(pl.col("id").str.starts_with(id))
+    if kind and (kind != "original" or plan_of(pairs).is_augmented):
+        require(plan_of(pairs).is_augmented, f"Only prepared pairs can be of the kind {kind}.")
+        pairs = pairs.filter(pl.col("kind") == kind)
+    with run_in_order(plan_of(pairs.head(skip + count)), Resources()) as tables:
+        rows = for_users(pa.concat_tables(tables.of("rows"))).slice(skip).to_pylist()
+        inputs = [
+            each | {"first_pair": None} if "first_pair" in each else each
+            for each in tables.result.inputs
+        ]
+        dropped = tables.result.counts[0]["dropped"]
+    require(rows, f"No pair matches. Loosen --id or --skip. Reading dropped: {dropped or 'none'}.")
+    console = Console(soft_wrap=True)
+    console.print(Text("\n".join(reading_lines(inputs))))
+    for number, row in enumerate(rows, skip + 1):
+        console.print(Text(f"\nPair {number}: id {row['id']}", "bold"))
+        prompts = [f"{side}_prompt" for side in SIDES] if row.get("direction") else ["prompt"]
+        for name in (*prompts, *SIDES):
+            console.print(Text(f"{name.capitalize().replace('_', ' ')}:"))
+            for role, content, fields in map(from_stored, row[name]):
+                for mark, text in (*fields, (role, content or "(empty)" * (not fields))):
+                    for line in _marked(mark.removesuffix("_content"), text, console):
+                        console.print(line)
 
 
 def _find(shards: Shards, split: str, kind: str | None, id: str, skip: int) -> Iterator[Pair]:
@@ -142,7 +201,7 @@ def _context(pair: Pair, side: str) -> set[int]:
 def _marked(mark: str, text: str, console: Console) -> Iterator[Text]:
     *ended, last = printable(text).split("\n")
     for line in [line + _LINE_END for line in ended] + [last] * bool(last):
-        whole = Text(line, _STYLES[mark])
+        whole = Text(line, _STYLES.get(mark, "none"))
         width = max(20, console.width - _MARGIN)
         for piece in whole.wrap(console, width) if console.is_terminal else [whole]:
             yield Text.assemble((f"  {mark:<11} | ", "dim"), piece)

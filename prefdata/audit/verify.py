@@ -5,16 +5,13 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
-import pyarrow as pa
-
+from prefdata.audit.leaks import held_out_questions, trained_among
 from prefdata.audit.rules import DecodedRules, broken_rules, structure_problem
 from prefdata.errors import PrefdataError
 from prefdata.formats.manifest import PACK_FOLDERS, WORK_FOLDER, file_problems, read_manifest
 from prefdata.formats.packs import groups_of, pairs_of
 from prefdata.formats.shards import Shards, files_in, read_row_groups
 from prefdata.support.arguments import checked
-from prefdata.support.spans import Ints
 from prefdata.support.storage import Location
 
 logger = logging.getLogger(__name__)
@@ -38,7 +35,10 @@ def verify(path: str | os.PathLike[str]) -> list[str]:
 
 def _content_problems(shards: Shards) -> Iterator[str]:
     manifest, decoded = shards.manifest, DecodedRules(shards)
-    held_out = np.sort(np.concatenate([np.zeros(0, "u8"), *map(_short_ids, shards.held_out())]))
+    held_out = held_out_questions(shards)
+    for split in ("train", "sft"):
+        if leaked := trained_among(held_out, shards, split):
+            yield f"{leaked:,} of the {len(held_out):,} held-out questions are in {split}/ too"
     for split, name in PACK_FOLDERS.items():
         found: Counter[str] = Counter()
         for file in files_in(shards, name):
@@ -51,10 +51,6 @@ def _content_problems(shards: Shards) -> Iterator[str]:
                 pairs = pairs_of(groups)
                 rules = broken_rules(pairs, split, manifest, decoded.ending_length)
                 rules |= decoded.broken_rules(pairs)
-                if split != "eval" and len(held_out):
-                    ids = _short_ids(pairs)
-                    places = np.searchsorted(held_out, ids).clip(max=len(held_out) - 1)
-                    rules["are also held out"] = held_out[places] == ids
                 broken.update({rule: int(mask.sum()) for rule, mask in rules.items()})
                 tokens = len(groups["tokens"].flatten())
                 found.update(pairs=len(pairs), groups=len(groups), packs=len(packs), tokens=tokens)
@@ -63,7 +59,3 @@ def _content_problems(shards: Shards) -> Iterator[str]:
         for what in ("pairs", "groups", "packs", "tokens"):
             if found[what] != stated.get(what, 0):
                 yield f"{name}/ has {found[what]:,} {what}, not the manifest's {stated.get(what)}"
-
-
-def _short_ids(pairs: pa.RecordBatch) -> Ints:
-    return np.array([int(text[:16], 16) for text in pairs["id"].to_pylist()], np.uint64)

@@ -5,11 +5,11 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from prefdata.audit.account import INPUTS_SHOWN
 from prefdata.audit.advice import Figures, shown_groups, shown_measures
 from prefdata.audit.bias import OUTCOMES
 from prefdata.conversation import LENGTHS
 from prefdata.measures import MEASURES, measure_of, span_text
+from prefdata.sources.first_pair import reading_lines
 from prefdata.support.page import render_page
 from prefdata.support.terminal import one_line, printable, table_text
 
@@ -46,7 +46,7 @@ def inspection_text(figures: Figures) -> str:
             f"- {sentence}", _WIDTH, subsequent_indent="  ", break_on_hyphens=False
         )
         advice += [f"    {command}" for command in commands]  # Unwrapped, so that they paste.
-    blocks = [_inputs(figures), *map(_aligned, tables), ["Advice", *advice]]
+    blocks = [list(reading_lines(figures["inputs"])), *map(_aligned, tables), ["Advice", *advice]]
     return printable("\n\n".join("\n".join(block) for block in blocks))
 
 
@@ -89,7 +89,7 @@ def inspection_page(figures: Figures) -> str:
     return render_page(
         "audit/inspection.jinja",
         figures=figures,
-        inputs=_inputs(figures),
+        inputs=list(reading_lines(figures["inputs"])),
         account=_account(figures),
         measures=_measures(figures),
         measures_chart=intervals(
@@ -109,13 +109,6 @@ def inspection_page(figures: Figures) -> str:
         overlaps=list(_overlaps(figures)),
         tokenizing=list(_tokenizing(figures)),
     )
-
-
-def _inputs(figures: Figures) -> list[str]:
-    inputs = figures["inputs"]
-    lines = [f"{one_line(i['name'], 200)}: {i['format']}, layout {i['layout']}" for i in inputs]
-    more = len(lines) - INPUTS_SHOWN
-    return lines[:INPUTS_SHOWN] + [f"and {more:,} more files"] * (more > 0)
 
 
 def _account(figures: Figures) -> Table:

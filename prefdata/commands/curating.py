@@ -96,7 +96,7 @@ class MixSettings:
     def _shares(self) -> list[float] | dict[str, float] | None:
         items = [item.rpartition("=") for item in listed(self.shares)]
         try:
-            named = [(name.strip(), float(share.removesuffix("%"))) for name, _, share in items]
+            named = [(name.strip(), _share(share.strip())) for name, _, share in items]
         except ValueError as error:
             raise PrefdataError(f"--shares takes numbers, as in 0.8,0.2: {error}.") from None
         if not any(name for name, _ in named):
@@ -106,3 +106,7 @@ class MixSettings:
             "In --shares, give every share its own source's name, or give none a name.",
         )
         return dict(named)
+
+
+def _share(text: str) -> float:
+    return float(text.removesuffix("%")) / 100 if text.endswith("%") else float(text)

@@ -1,7 +1,7 @@
 """`prefdata prepare`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from prefdata.commands.curating import (
@@ -165,8 +165,10 @@ def run(settings: Settings) -> None:
         raise PrefdataError("Pass both --tokenizer NAME and --out DIR, or set them in the recipe.")
 
     from prefdata.audit.account import account_text
+    from prefdata.pipeline import Pairs, plan_of
 
     pairs, _ = _selected(settings).split(**vars(settings.split))
+    pairs = Pairs(replace(plan_of(pairs), may_hold_out_nothing=not settings.asked_to_hold_out))
     packed = _packed(_debiased(pairs, settings), settings)
     with progress_display() as progress:
         shards = packed.write(
@@ -177,23 +179,22 @@ def run(settings: Settings) -> None:
 
 def _save_text(settings: Settings) -> None:
     from prefdata.audit.account import counts_text
-    from prefdata.exports.text_files import claim_text_file
+    from prefdata.engine.executors import Resources
+    from prefdata.exports.text_files import held_out_name, write_text_files
     from prefdata.pipeline import plan_of
+    from prefdata.sources.first_pair import reading_lines
 
     require(settings.out, "Name a .jsonl or .parquet file with --out.")
-    out, pairs, parts = str(settings.out), _selected(settings), {}
+    out, pairs, held_out = str(settings.out), _selected(settings), None
     if settings.asked_to_hold_out:
-        stem, _, suffix = out.rpartition(".")
-        pairs, parts[f"{stem}.eval.{suffix}"] = pairs.split(**vars(settings.split))
-    parts = {out: _debiased(pairs, settings)} | parts
-    for name, part in parts.items():
-        claim_text_file(plan_of(part), name, settings.overwrite)
-    for name, part in parts.items():
-        with progress_display() as progress:
-            counts = part.write(
-                name, overwrite=settings.overwrite, progress=progress, **vars(settings.running)
-            )
-        print(counts_text(counts, name))
+        pairs, held_out = pairs.split(**vars(settings.split))
+    plans = plan_of(_debiased(pairs, settings)), plan_of(held_out) if held_out else None
+    with progress_display() as progress:
+        resources = Resources(progress=progress, **vars(settings.running))
+        results = write_text_files(*plans, out, settings.overwrite, resources)
+    print(*reading_lines(results[0].inputs), "", sep="\n")
+    for result, name in zip(results, (out, held_out_name(out)), strict=False):
+        print(counts_text(result.counts, name))
 
 
 def _selected(settings: Settings) -> "Pairs":

@@ -1,7 +1,7 @@
 """The settings of every command that reads pairs."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from prefdata.errors import require
 from prefdata.sources.layouts import LAYOUTS
@@ -15,10 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class ReadSettings:
-    inputs: tuple[str, ...] = setting(
-        (), "files, folders, globs or Hub data sets", metavar="INPUT", positional=True
-    )
+class ReadFlags:
     layout: str | None = setting(None, "instead of recognising it", choices=LAYOUTS)
     column: tuple[str, ...] = setting(
         (), "name a column, as in prompt=question or prompt=meta.q; repeatable", metavar="ROLE=NAME"
@@ -31,24 +28,35 @@ class ReadSettings:
     options: ReadOptions = included()
     selection: Selection = included()
 
+    def pairs_in(self, *inputs: str, **usual: Any) -> "Pairs":
+        """`usual` has keywords of `read` for what the flags leave open."""
+        from prefdata.pipeline import read
+
+        for mapping in self.column:
+            require(
+                "=" in mapping, f"Write --column {mapping} as ROLE=NAME, such as prompt=question."
+            )
+        values = values_of(self.options) | values_of(self.selection)
+        return read(
+            *inputs,
+            layout=self.layout,
+            columns=dict(mapping.split("=", 1) for mapping in self.column),
+            winner_values=self.winner_values or (),
+            **values | {key: value for key, value in usual.items() if values[key] is None},
+        )
+
+
+@dataclass(frozen=True)
+class ReadSettings(ReadFlags):
+    inputs: tuple[str, ...] = setting(
+        (), "files, folders, globs or Hub data sets", metavar="INPUT", positional=True
+    )
+
     def for_template(self, chat_template: object) -> "ReadSettings":
         if chat_template != NO_TEMPLATE:
             return self
         return replace(self, options=replace(self.options, verbatim=True))
 
     def read(self) -> "Pairs":
-        from prefdata.pipeline import read
-
         require(self.inputs, "Name an input: a file, a folder, a glob or a Hub data set.")
-        for mapping in self.column:
-            require(
-                "=" in mapping, f"Write --column {mapping} as ROLE=NAME, such as prompt=question."
-            )
-        return read(
-            *self.inputs,
-            layout=self.layout,
-            columns=dict(mapping.split("=", 1) for mapping in self.column),
-            winner_values=self.winner_values.split(",") if self.winner_values else (),
-            **values_of(self.options),
-            **values_of(self.selection),
-        )
+        return self.pairs_in(*self.inputs)

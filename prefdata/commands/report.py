@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from prefdata.commands.curating import TOKENS, measure_setting, parsed_flag, with_measures
+from prefdata.commands.reading import ReadFlags
 from prefdata.errors import require
-from prefdata.support.settings import setting
+from prefdata.support.settings import included, setting
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class Settings:
     )
     measure: tuple[str, ...] = measure_setting()
     tokenizer: str | None = setting(None, "for --measure tokens", metavar="NAME")
+    reading: ReadFlags | None = included(group="reading pairs that have their scores beside them")
 
 
 def run(settings: Settings) -> None:
@@ -66,12 +68,14 @@ def figures_of(settings: Settings) -> Any:
     from prefdata.reports.build import report
 
     files = list(map(_named, settings.files))
-    if settings.measure:
+    if settings.measure or settings.reading:
         measured = [_measured(file, settings) for file in files]
         require(
             any(each is not None for each in measured),
             "--measure is for generations, and for scores that stand beside their pairs' text. "
-            "For scores of an evaluation set, give it to `prefdata evalset`, and they carry it.",
+            "For scores of an evaluation set, give it to `prefdata evalset`, and they carry it."
+            if settings.measure
+            else "The flags for reading are for scores that stand beside their pairs' text.",
         )
         files = [file if own is None else own for file, own in zip(files, measured, strict=True)]
     return report(*files, seed=settings.seed, on=settings.on)
@@ -86,11 +90,17 @@ def _measured(file: str | dict[str, str], settings: Settings) -> Any:
     from prefdata.sources.peek import first_record
 
     name, path = (None, file) if isinstance(file, str) else min(file.items())
-    if holds_plain_scores(record := first_record(path), has_sets=False):
-        tokenizing = {"tokenizer": settings.tokenizer}
-        pairs = with_measures(read(path, pairing="all"), settings.measure, tokenizing)
+    record, flags = first_record(path), settings.reading
+    is_pairs = flags and Path(path).is_file() and not record.keys() & {"key", "output", "step"}
+    if is_pairs or holds_plain_scores(record, has_sets=False):
+        pairs = flags.pairs_in(path, pairing="all") if flags else read(path, pairing="all")
+        pairs = with_measures(pairs, settings.measure, {"tokenizer": settings.tokenizer})
         return pairs if "model" in record and not name else {name or Path(path).stem: pairs}
-    if not ("output" in record and (results := read_results(path)).kind == "generations"):
+    if not (
+        settings.measure
+        and "output" in record
+        and (results := read_results(path)).kind == "generations"
+    ):
         return None
     own = [text for text in settings.measure if text != TOKENS]
     table = with_reply_measures(results.table, map(parsed_flag, own))

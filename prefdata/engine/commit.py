@@ -20,12 +20,17 @@ from prefdata.engine.lease import lease
 from prefdata.engine.mixing import Found, job_for
 from prefdata.engine.outputs import build_manifest, require_rows
 from prefdata.engine.plan import Plan, with_tokenizer_fallback
+from prefdata.engine.promises import require_promises_kept
 from prefdata.errors import PrefdataError, Resumable, require
+from prefdata.formats.contents import Contents
 from prefdata.formats.manifest import (
+    DROPPED,
+    EVAL_TEXT,
     FOLDERS,
     FORMAT_NAME,
     JOURNAL,
     MANIFEST,
+    PACK_FOLDERS,
     WORK_FOLDER,
     Manifest,
     data_files,
@@ -40,6 +45,7 @@ from prefdata.formats.shards import stage_table
 from prefdata.formats.upgrade import flags_to_repeat
 from prefdata.schema import without_bookkeeping
 from prefdata.sources.inputs import InputFile
+from prefdata.steps.contents import contents_of
 from prefdata.support.storage import Location, digest, is_partial, of_each
 from prefdata.support.terminal import os_problem
 
@@ -137,6 +143,7 @@ def _run(
         with open_executor(resources) as executor:
             result = job.run(executor, functools.partial(_stage, staged), resources.progress)
         require_rows(result, "train", "to train on")
+        _require_promises_kept(plan, result)
     except FileNotFoundError as error:
         if job.folder.uri.split("://")[-1] not in str(error):
             raise
@@ -161,7 +168,20 @@ def _run(
 
 
 def _stage(staged: Location, folder: str, number: int, table: pa.Table) -> dict[str, Any] | None:
-    return stage_table(staged, folder, number, without_bookkeeping(table)) if len(table) else None
+    if not len(table):
+        return None
+    contents = {} if folder == DROPPED else contents_of(table).to_json()
+    table = without_bookkeeping(table)
+    return stage_table(staged, folder, number, table, contents.get("questions")) | contents
+
+
+def _require_promises_kept(plan: Plan, result: Result) -> None:
+    def of(*outputs: str) -> list[Contents]:
+        return [Contents.from_json(file) for file in result.files if file["output"] in outputs]
+
+    holds_out = any(branch.part == "eval" for step in plan.steps for branch in step.branches)
+    trained = of(PACK_FOLDERS["train"], PACK_FOLDERS["sft"])
+    require_promises_kept(plan, trained, of(EVAL_TEXT) if holds_out else None)
 
 
 def _replaceable_files(out: Location) -> set[str]:

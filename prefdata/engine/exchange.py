@@ -16,13 +16,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from prefdata.schema import PAIR_KEY, strings, with_column
+from prefdata.schema import ADDRESS_DIGITS, PAIR_KEY, strings, with_column
 from prefdata.sources.riders import conform, unify
 from prefdata.support.spans import Ints, offsets_of, one_array
 from prefdata.support.storage import Location
 
 FAN_OUT = 128
-_KEY_DIGITS = 12
 
 # Runs a task on each tuple of arguments, as the phase with this name.
 Run = Callable[[str, Callable[..., dict[str, Any]], list[tuple[Any, ...]]], object]
@@ -37,14 +36,14 @@ def _route(buckets: int) -> tuple[int, list[int]]:
 
 def addressed(table: pa.Table, buckets: Ints) -> pa.Table:
     """The table with keys that send its rows to these buckets, whatever their content."""
-    keys = pa.array([f"{bucket:0{_KEY_DIGITS}x}" for bucket in buckets.tolist()], pa.string())
+    keys = pa.array([f"{bucket:0{ADDRESS_DIGITS}x}" for bucket in buckets.tolist()], pa.string())
     return with_column(table, PAIR_KEY, keys)
 
 
 def scatter(table: pa.Table, buckets: int, file: Location, round: int = 0) -> str:
     """Write the table as a file of this round, and return its schema as text."""
     fan, widths = _route(buckets)
-    keys = strings(table[PAIR_KEY]).str.head(_KEY_DIGITS)
+    keys = strings(table[PAIR_KEY]).str.head(ADDRESS_DIGITS)
     bucket_of = keys.str.to_integer(base=16).to_numpy() % buckets
     batch_of = bucket_of // widths[round] % fan
     columns = [one_array(each) for each in table.take(np.argsort(batch_of, kind="stable")).columns]

@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -27,10 +28,11 @@ from prefdata.engine.plan import Step
 from prefdata.engine.tasks import Receipt, Sink, Stage, read_and_scatter
 from prefdata.errors import Resumable, require
 from prefdata.formats.manifest import recipe_entry
+from prefdata.sources.first_pair import add_first_pairs
 from prefdata.sources.inputs import InMemory, Input
 from prefdata.sources.options import ReadOptions
 from prefdata.sources.rows import Piece
-from prefdata.sources.survey import Survey, check_surveys
+from prefdata.sources.survey import Survey, check_surveys, warn_of_reversed_scores
 from prefdata.steps.cautions import warn_of
 from prefdata.steps.sample import MAX_COPIES
 from prefdata.support.notebook import notebook_progress
@@ -141,7 +143,7 @@ class Job:
         """Scatter the input's pairs. Also returns the number of buckets, and the pairs' bytes."""
         if sum(state[0] for state in self._states) > self._task_bytes:
             self._executor.warm_up(__name__)  # While this process scans.
-        pieces, size, notes = self._scan(result)
+        pieces, size, notes, surveys = self._scan(result)
         buckets = bucket_count(size, self._task_bytes)
         read = functools.partial(
             read_and_scatter,
@@ -151,16 +153,25 @@ class Job:
             folder=folder,
             sink=sink,
         )
-        receipts = self._run("Reading", "read", read, pieces)
+        linked = [each for each in pieces if each[0].is_whole_file]
+        tasks = [([each],) for each in pieces if not each[0].is_whole_file]
+        done = self._run("Reading", "read", read, [(linked,), *tasks] if linked else tasks)
+        receipts = sorted(
+            (own for each in done for own in each["pieces"]), key=itemgetter("number")
+        )
         (self.folder / "pieces").delete()
         result.add(receipts)
         result.counts[0]["changed"] = dict(
             sorted((notes + Counter(result.counts[0]["changed"])).items())
         )
+        warn_of_reversed_scores(surveys, result.counts[0])
+        add_first_pairs(result.inputs, [each["first"] for each in receipts if each["first"]])
         result.piece_pairs = [receipt["counts"][0]["out"] for receipt in receipts]
         return Scattered.of(folder, receipts), buckets, sum(each["bytes"] for each in receipts)
 
-    def _scan(self, result: Result) -> tuple[list[tuple[Piece, Location]], int, Counter[str]]:
+    def _scan(
+        self, result: Result
+    ) -> tuple[list[tuple[Piece, Location]], int, Counter[str], list[Survey]]:
         sizes: dict[str, Any] = {"options": self.options, "piece_bytes": self._task_bytes}
         files = list(zip(self._files, self._states, strict=True))
         bundles = [files] if self.options.first_rows else bundled(files, self._task_bytes)
@@ -175,7 +186,9 @@ class Job:
         of_ranges = iter(self._run("Scanning lines", "lines", scan, ranges) if ranges else ())
 
         surveys = [msgspec.convert(receipt["surveys"], list[Survey]) for receipt in receipts]
-        check_surveys(self._files[0].name, list(itertools.chain(*surveys)), self.options)
+        check_surveys(
+            self._files[0].name, all_surveys := [*itertools.chain(*surveys)], self.options
+        )
 
         pieces: list[tuple[Piece, Location]] = []
         notes: Counter[str] = Counter()
@@ -189,8 +202,9 @@ class Job:
             for (file, state), kind, survey in zip(bundle, receipt["formats"], found, strict=False):
                 facts: dict[str, Any] = {"name": file.name, "bytes": state[0]}
                 facts |= {"xxh128": next(checksums), "format": kind, "layout": survey.layout}
-                result.inputs.append(facts | {"columns": dict(survey.columns)})
-        return pieces, size, notes
+                facts |= {"columns": dict(survey.columns), "unused": list(survey.unused)}
+                result.inputs.append(facts)
+        return pieces, size, notes, all_surveys
 
     def _relays(self, stage: int) -> Run:
         return lambda name, *work: self._run("Exchanging", f"relay-{stage}-{name}", *work)
@@ -198,7 +212,7 @@ class Job:
     def _process(self, stage: Stage, parts: list[Scattered], number: int) -> list[Receipt]:
         tasks = [(bucket, pairs, dict[int, dict[str, Any]]()) for bucket, pairs in enumerate(parts)]
         for position, step in enumerate(stage.steps):
-            if step.census:
+            if step.census and step.census.only_with in (None, *parts[0].schema.names):
                 count = functools.partial(stage.count, position=position)
                 phase = f"count-{number}-{position}"
                 receipts = self._run(f"Counting for {step.name}", phase, count, tasks)
@@ -268,7 +282,7 @@ def bucket_count(size: int, task_bytes: int) -> int:
 def _stages(steps: Sequence[Step]) -> list[list[Step]]:
     stages: list[list[Step]] = [[]]
     for position, step in enumerate(steps):
-        is_repeated = any(later.census for later in steps[position:])
+        is_repeated = any(s.census and not s.census.only_with for s in steps[position:])
         if step.regroup or (is_repeated and stages[-1] and stages[-1][-1].is_costly):
             stages.append([])
         stages[-1].append(step)

@@ -37,6 +37,7 @@ class Census:
 
     count: Callable[[pa.Table], Any]
     share: Callable[[list[Any]], list[dict[str, Any]]]
+    only_with: str | None = None  # A column, without which the step needs no census.
 
     @staticmethod
     def of(count: Callable[..., Any], share: Callable[..., Any], **keywords: Any) -> "Census":
@@ -85,6 +86,7 @@ class Plan:
     steps: tuple[Step, ...] = ()
     also_reads: tuple[str, ...] = ()  # Names that steps were given, which no output may replace.
     parts: tuple["Plan", ...] = ()  # Of a mix, which takes their pairs. `sources` has all theirs.
+    may_hold_out_nothing: bool = False  # Its split is `prepare`'s default, which nobody asked for.
 
     def with_reads(self, *names: StrPath | None) -> "Plan":
         more = (os.fspath(name) for name in names if name)
@@ -105,6 +107,10 @@ class Plan:
     def all_steps(self) -> list[Step]:
         """With those of a mix's parts."""
         return [*(step for part in self.parts for step in part.all_steps), *self.steps]
+
+    @property
+    def all_options(self) -> list[ReadOptions]:
+        return [self.options, *(each for part in self.parts for each in part.all_options)]
 
     @property
     def part_names(self) -> list[str]:
@@ -196,7 +202,7 @@ def _as_json(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         return {name: _as_json(inner) for name, inner in vars(value).items()}
     if isinstance(value, Mapping):
-        return dict(sorted(value.items()))
+        return {name: _as_json(inner) for name, inner in sorted(value.items())}
     if isinstance(value, np.generic):
         return value.item()
     return [_as_json(item) for item in value] if isinstance(value, tuple) else value

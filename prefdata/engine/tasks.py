@@ -11,9 +11,12 @@ from prefdata.engine.exchange import Scattered, addressed, scatter
 from prefdata.engine.plan import Step, run_steps
 from prefdata.formats.manifest import DROPPED
 from prefdata.schema import ORDER, PIECE_BITS
+from prefdata.sources.first_pair import first_pair
 from prefdata.sources.options import ReadOptions
-from prefdata.sources.reading import read_piece
+from prefdata.sources.reading import batches_of, read_piece
 from prefdata.sources.rows import Piece
+from prefdata.sources.rowwise import joined
+from prefdata.steps.votes import with_ties_counted
 from prefdata.support.spans import Ints, numbers
 from prefdata.support.storage import Location
 from prefdata.support.tally import Tally, dropped_table
@@ -25,8 +28,7 @@ Shared = Mapping[int, Mapping[str, Any]]
 
 
 def read_and_scatter(
-    piece: Piece,
-    source: Location,
+    pieces: list[tuple[Piece, Location]],
     *,
     options: ReadOptions,
     buckets: int,
@@ -34,15 +36,27 @@ def read_and_scatter(
     folder: Location,
     sink: Sink,
 ) -> Receipt:
+    """One piece; or all those whose rows refer to others. It holds a receipt for each."""
+    batches = [list(batches_of(piece, _rows_of(piece, file), options)) for piece, file in pieces]
+    batches = joined(batches) if pieces[0][0].is_whole_file else batches
+    receipts = []
+    for (piece, _), own in zip(pieces, batches, strict=True):
+        tally, scattered, size, first = Tally("read"), {}, 0, None
+        for part, table in enumerate(read_piece(piece, own, options, tally, file_bytes)):
+            name, size = f"{piece.number}-{part}.arrow", size + table.nbytes
+            scattered[name] = scatter(table, buckets, folder / name)
+            first = first if part else first_pair(table)
+        facts = {"number": piece.number, "scattered": scattered, "bytes": size, "first": first}
+        receipts.append(_receipt([tally], [], piece.number, sink) | facts)
+    return {"pieces": receipts}
+
+
+def _rows_of(piece: Piece, source: Location) -> pa.Table:
     with source.map() as file:
         rows = pa.ipc.open_stream(file).read_all()
     if piece.lines_before:
         rows = rows.set_column(0, rows.field(0), pc.add(rows[0], piece.lines_before))
-    tally, scattered, size = Tally("read"), {}, 0
-    for part, table in enumerate(read_piece(piece, rows, options, tally, file_bytes)):
-        name, size = f"{piece.number}-{part}.arrow", size + table.nbytes
-        scattered[name] = scatter(table, buckets, folder / name)
-    return _receipt([tally], [], piece.number, sink) | {"scattered": scattered, "bytes": size}
+    return rows
 
 
 @dataclass(frozen=True)
@@ -58,7 +72,7 @@ class Stage:
     piece_starts: Ints | None = None  # To scatter by order: the pairs read before each piece.
 
     def count(self, bucket: int, pairs: Scattered, shared: Shared, *, position: int) -> Receipt:
-        table, _ = run_steps(pairs.gather(), self.steps[:position], shared, None)
+        table, _ = run_steps(with_ties_counted(pairs.gather()), self.steps[:position], shared, None)
         census = self.steps[position].census
         return {"summary": census.count(table) if census else None}
 
@@ -68,7 +82,8 @@ class Stage:
         def emit(output: str, table: pa.Table) -> None:
             files.extend(_write(self.sink, output, number, table))
 
-        table, tallies = run_steps(pairs.gather(), self.steps, shared, emit, self.split)
+        table = with_ties_counted(pairs.gather())
+        table, tallies = run_steps(table, self.steps, shared, emit, self.split)
         receipt = _receipt(tallies, files, number, self.sink)
         if self.scatter_to:
             name = f"{bucket}.arrow"

@@ -25,11 +25,13 @@ from prefdata.formats.results import READ_NAMES
 from prefdata.formats.sets import CANDIDATES, GAP_IN, PROMPT_SETS, STYLES, EvalSetFile, header_of
 from prefdata.measures import with_word_counts
 from prefdata.pipeline import Pairs, plan_of
+from prefdata.questions import question_hashes
 from prefdata.schema import (
     COUNTS,
     ORDER,
     PAIR_KEY,
     PAIRS_OF_ROW,
+    TIE_VOTES,
     Messages,
     in_input_order,
     messages_column,
@@ -37,9 +39,8 @@ from prefdata.schema import (
 )
 from prefdata.sources.inputs import InputFile
 from prefdata.sources.riders import rider_name
-from prefdata.steps.clean import drop_duplicates
 from prefdata.steps.settings import CleanSettings
-from prefdata.steps.split import prompt_hashes
+from prefdata.steps.votes import drop_duplicates
 from prefdata.support.draws import uniform
 from prefdata.support.process import without_collecting
 from prefdata.support.settings import flag
@@ -191,8 +192,10 @@ def _cleaned(pairs: Pairs) -> Plan:
             logger.warning("the inputs were not all cleaned alike, so the defaults clean them all")
     *steps, dedup = plan_of(pairs.clean(**settings).dedup()).steps
     plan = dataclasses.replace(plan, steps=(*steps, dataclasses.replace(dedup, function=_dedup)))
-    has_trajectories = any(map(holds_trajectories, prepared_among(plan.sources)))
-    return plan.reading(responses="trajectory") if has_trajectories else plan
+    prepared = prepared_among(plan.sources)
+    if any(manifest["recipe"][0]["verbatim"] for manifest in prepared):
+        plan = plan.reading(verbatim=True)
+    return plan.reading(responses="trajectory") if any(map(holds_trajectories, prepared)) else plan
 
 
 def _cleaning_of(manifest: Manifest) -> dict[str, Any]:
@@ -213,7 +216,8 @@ def with_styles(table: pa.Table, column: str) -> pa.Array:
 
 def _dedup(table: pa.Table, tally: Tally) -> pa.Table:
     keys = {name: with_styles(table, name).cast(pa.string()) for name in ("id", PAIR_KEY)}
-    keys |= {ORDER: table[ORDER], "place": np.arange(len(table))}
+    keys |= {name: table[name] for name in (ORDER, TIE_VOTES) if name in table.column_names}
+    keys["place"] = np.arange(len(table))
     return table.take(drop_duplicates(pa.table(keys), tally)["place"])
 
 
@@ -223,7 +227,7 @@ def with_prompt_ids(table: pa.Table, tally: Tally) -> pa.Table:
     for index, name in enumerate(names):
         names[index] = rider_name(name, names, ours)
     table = in_input_order(table.rename_columns(names))
-    ids = [f"{number:016x}" for number in prompt_hashes(table["prompt"]).tolist()]
+    ids = [f"{number:016x}" for number in question_hashes(table).tolist()]
     table = table.append_column("prompt_id", pa.array(ids, pa.string()))
     if PAIRS_OF_ROW not in names or "chosen_index" not in names:
         return table

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from prefdata.errors import require, require_choice
@@ -28,10 +29,11 @@ from prefdata.formats.manifest import FOLDERS, MANIFEST, PACK_FOLDERS
 from prefdata.formats.own_files import made_as, require_writable
 from prefdata.formats.packs import RC_KINDS, RCBT_KINDS, SIDES
 from prefdata.formats.shards import Shards, open_shards
+from prefdata.measures import as_numbers
 from prefdata.remedies import for_another_trainer
 from prefdata.schema import is_kind, mask_of, strings, with_column
 from prefdata.support.arguments import checked
-from prefdata.support.spans import Spans, numbers
+from prefdata.support.spans import Floats, Spans, numbers
 from prefdata.support.storage import Location
 from prefdata.tokens.decoder import Decoder
 from prefdata.tokens.encoder import FastokensDisagrees
@@ -83,6 +85,11 @@ def export(
         held_out = _Export(Origin.of_shards(shards, "eval"), *settings)
         write = functools.partial(write, validation=held_out.tables(fastokens=True))
     job.run(lambda tables: write(tables, place))
+    if any("margin" in file.get("unused", ()) for file in shards.manifest["inputs"]):
+        logger.warning(
+            "the input's column `margin` is left out, since shards do not hold it. To train with "
+            'margins in TRL, call tokenize(...).to_trl("reward") in Python'
+        )
     return {
         "pairs": job.kinds.total(),
         "kinds": dict(sorted(job.kinds.items())),
@@ -295,5 +302,10 @@ class _Export:
         sides = {side: Sequences.of(pairs, side, joint=self.joint) for side in SIDES}
         columns = {"id": pairs["id"], "kind": pairs["kind"], **self.target.columns(pairs, sides)}
         if self.target.takes_margins and "margin" in pairs.column_names:  # Shards hold none.
-            columns["margin"] = pairs["margin"]
+            columns["margin"] = _margins(pairs)
         return pa.table(columns)
+
+
+def _margins(pairs: pa.Table) -> Floats:
+    """As numbers, which those from CSV are not. A blank asks for no margin."""
+    return np.nan_to_num(as_numbers(pairs, pl.Series("margin", pairs["margin"])))

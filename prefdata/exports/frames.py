@@ -48,7 +48,10 @@ def noting(table: pa.Table, options: ReadOptions) -> pa.Table:
     """Keep with the table what `prefdata.transforms` could not tell from its columns."""
     scores = tuple(entry for entry in options.columns if entry[0].endswith("_score"))
     kept = ReadOptions(
-        columns=scores, word_counter=options.word_counter, responses=options.responses
+        columns=scores,
+        word_counter=options.word_counter,
+        responses=options.responses,
+        verbatim=options.verbatim,
     )
     if kept == ReadOptions():
         return table

@@ -1,23 +1,35 @@
-"""Save pairs as text, in one file that `read` and other tools take."""
+"""Save pairs as text, in files that `read` and other tools take."""
 
+import contextlib
 import logging
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import orjson
 import pyarrow as pa
 
 from prefdata.conversation import from_stored, with_parsed_calls
 from prefdata.engine.collect import run_in_order
 from prefdata.engine.executors import Resources
+from prefdata.engine.job import Result
+from prefdata.engine.lease import lease
 from prefdata.engine.outputs import require_rows, with_source_counts
 from prefdata.engine.plan import Plan
+from prefdata.engine.promises import require_promises_kept
+from prefdata.engine.questions_in import questions_in
 from prefdata.errors import PrefdataError, require
 from prefdata.exports.frames import WEIGHTS_IN_A_COLUMN, for_users
 from prefdata.exports.writers import write_parquet
-from prefdata.formats.own_files import Output, claim_output
+from prefdata.formats.contents import Contents
+from prefdata.formats.manifest import WORK_FOLDER
+from prefdata.formats.own_files import Output, claim_output, locations_of
 from prefdata.schema import CONVERSATION_COLUMNS
 from prefdata.sources.inputs import InputFile, names_among
+from prefdata.sources.peek import first_record
+from prefdata.steps.contents import contents_of
 from prefdata.support.storage import Location, StrPath
 
 logger = logging.getLogger(__name__)
@@ -25,7 +37,7 @@ logger = logging.getLogger(__name__)
 _ROWS_AT_ONCE = 1024
 
 
-def claim_text_file(plan: Plan, out: StrPath, overwrite: bool) -> Location:
+def _claim(plan: Plan, out: StrPath, overwrite: bool) -> Location:
     require(
         not plan.is_augmented,
         "A file of text pairs has no place for the length instructions of Rc-BT and LIFT. Save "
@@ -41,20 +53,94 @@ def claim_text_file(plan: Plan, out: StrPath, overwrite: bool) -> Location:
     return claim_output(out, overwrite, Output.PAIRS, reads)
 
 
-def write_text_file(
-    plan: Plan, out: StrPath, overwrite: bool, resources: Resources
-) -> list[dict[str, Any]]:
-    """Returns each step's counts."""
-    target = claim_text_file(plan, out, overwrite)
+def held_out_name(out: StrPath) -> str:
+    stem, _, suffix = str(out).rpartition(".")
+    return f"{stem}.eval.{suffix}"
+
+
+def write_text_files(
+    plan: Plan, held_out: Plan | None, out: StrPath, overwrite: bool, resources: Resources
+) -> list[Result]:
+    """Write the pairs, and any held-out ones beside them. Returns what each plan did.
+
+    Both files are staged. An older held-out file goes first and the new one comes last, so that
+    however this ends, no held-out file stands beside training pairs from another run.
+    """
+    plans = {str(out): plan} | ({held_out_name(out): held_out} if held_out else {})
+    targets = [_claim(each, name, overwrite) for name, each in plans.items()]
     if plan.gives_weights:
         logger.warning(WEIGHTS_IN_A_COLUMN)
+    with _staging(targets[0]) as (folder, still_held):
+        staged = [folder / str(number) for number in range(len(plans))]
+        results, contents = zip(
+            *(
+                _stage(each, name, file, overwrite, resources)
+                for (name, each), file in zip(plans.items(), staged, strict=True)
+            ),
+            strict=True,
+        )
+        require_rows(results[0], "rows", "to write")
+        require_promises_kept(plan, contents[:1], contents[1:] if held_out else None)
+        still_held()
+        if held_out or _is_stale(held_out_name(out), contents[0], plan, overwrite):
+            Location.of(held_out_name(out)).delete()
+        for file, target in zip(staged, targets, strict=True):
+            file.move_to(target)
+    return [replace(result, counts=result.counts[:-1]) for result in results]
+
+
+@contextlib.contextmanager
+def _staging(target: Location) -> Iterator[tuple[Location, Callable[[], None]]]:
+    """A hidden folder beside the file, which one job holds at a time."""
+    parent, _, name = target.uri.rpartition("/")
+    work = Location(f"{parent}/.{name}.{WORK_FOLDER}")
+    try:
+        with lease(work / "leases", target) as still_held:
+            try:
+                yield work / "staged", still_held
+            finally:
+                (work / "staged").delete()
+    finally:
+        work.delete_if_empty()
+
+
+def _stage(
+    plan: Plan, name: str, file: Location, overwrite: bool, resources: Resources
+) -> tuple[Result, Contents]:
+    contents = []
+
+    def noted(table: pa.Table) -> pa.Table:
+        contents.append(contents_of(table))
+        return for_users(table)
+
     with run_in_order(with_source_counts(plan), resources) as tables:
-        files = [each.location for each in tables.inputs if isinstance(each, InputFile)]
-        claim_output(out, overwrite, Output.PAIRS, files)
-        require_rows(tables.result, "rows", "to write")
-        write = write_parquet if target.uri.lower().endswith(".parquet") else _write_lines
-        write((for_users(load()) for load in tables.loaders("rows", fewest_rows=1)), target)
-        return tables.result.counts[:-1]
+        inputs = [each.location for each in tables.inputs if isinstance(each, InputFile)]
+        claim_output(name, overwrite, Output.PAIRS, inputs)
+        write = write_parquet if name.lower().endswith(".parquet") else _write_lines
+        if loaders := tables.loaders("rows", fewest_rows=1):
+            write((noted(load()) for load in loaders), file)
+        return tables.result, Contents.total(contents)
+
+
+def _is_stale(name: str, written: Contents, plan: Plan, overwrite: bool) -> bool:
+    """Whether an earlier run left held-out pairs here, which the new file would train on."""
+    file = Location.of(name)
+    if (
+        not file.is_file()
+        or not np.isin(questions_in([name], plan).hashes, written.questions).any()
+    ):
+        return False
+    is_ours = re.fullmatch(r"[0-9a-f]{32}", str(first_record(name).get("id")))
+    is_read = any(
+        map(file.is_same_as, locations_of([*names_among(plan.sources), *plan.also_reads]))
+    )
+    require(
+        overwrite and is_ours and not is_read,
+        f"{name} holds questions that would be in the new file too, so it could not be tested on. "
+        "Choose another name for the output, or move that file.",
+    )
+    logger.warning("removing %s: it was held out from the old file, and not from this one", name)
+    return True
 
 
 def _write_lines(tables: Iterator[pa.Table], out: Location) -> None:

@@ -19,7 +19,12 @@ from prefdata.tokens.decoder import Decoder
 from prefdata.tokens.encoder import Encoder
 from prefdata.tokens.tokenizer import ChatTokenizer
 
-_JOINING_TEMPLATE = "{% for message in messages %}{{ message['content'] }}{% endfor %}"
+# For a model with a processor, TRL first turns each content into a list of parts.
+_JOINING_TEMPLATE = (
+    "{% for message in messages %}{% if message['content'] is string %}{{ message['content'] }}"
+    "{% else %}{% for part in message['content'] %}{{ part['text'] }}{% endfor %}{% endif %}"
+    "{% endfor %}"
+)
 
 
 class TrlText:

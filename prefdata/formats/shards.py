@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prefdata.errors import PrefdataError, require, require_choice
+from prefdata.formats.contents import QUESTIONS, hashes_in
 from prefdata.formats.manifest import (
     DROPPED,
     EVAL_TEXT,
@@ -80,6 +81,13 @@ def stored_tokenizer(shards: Shards) -> str:
     return file.read_bytes().decode()
 
 
+def stored_questions(file: Location) -> Any:
+    """The hashes of the questions in a file of packs, or None if it does not list them."""
+    with file.open() as source:
+        listed = (pq.read_metadata(source).metadata or {}).get(QUESTIONS.encode())
+    return None if listed is None else hashes_in(listed)
+
+
 def read_row_groups(
     file: Location, indices: Sequence[int] | None = None, columns: Sequence[str] | None = None
 ) -> Iterator[pa.RecordBatch]:
@@ -101,13 +109,14 @@ _TEXT_ROWS_IN_ROW_GROUP = 1024
 _TOKENS = "tokens.list.element.list.element"
 
 
-def stage_table(staged: Location, folder: str, number: int, table: pa.Table) -> dict[str, Any]:
+def stage_table(
+    staged: Location, folder: str, number: int, table: pa.Table, questions: str | None = None
+) -> dict[str, Any]:
     holds_packs = folder in PACK_FOLDERS.values()
-    buffer = pa.BufferOutputStream()
-    pq.write_table(
-        table,
+    buffer, table = pa.BufferOutputStream(), table.replace_schema_metadata()
+    with pq.ParquetWriter(
         buffer,
-        row_group_size=_PACKS_IN_ROW_GROUP if holds_packs else _TEXT_ROWS_IN_ROW_GROUP,
+        table.schema,
         compression="zstd",
         compression_level=1,
         # Splitting ids into byte planes halves the time to compress them, for 4% more bytes.
@@ -115,7 +124,10 @@ def stage_table(staged: Location, folder: str, number: int, table: pa.Table) -> 
         use_dictionary=False,
         write_statistics=False,
         write_page_checksum=True,
-    )
+    ) as writer:
+        writer.write_table(table, _PACKS_IN_ROW_GROUP if holds_packs else _TEXT_ROWS_IN_ROW_GROUP)
+        if holds_packs and questions:
+            writer.add_key_value_metadata({QUESTIONS: questions})
     return stage_bytes(staged, folder, number, ".parquet", buffer.getvalue(), len(table))
 
 

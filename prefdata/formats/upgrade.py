@@ -12,7 +12,8 @@ from typing import Any
 Record = dict[str, Any]
 
 _OF_STEPS: dict[str, Record] = {
-    "read": {"responses": "last", "verbatim": False, "for_scoring": False, "first_rows": None},
+    "read": {"responses": "last", "verbatim": False, "for_scoring": False, "first_rows": None}
+    | {"ignores_labels": False},
     "balance": {"on": [], "weighted": False, "max_gap": None, "within": None},
     "sample": {"size": None, "shares": None, "repeat": False, "seed": 0},
     "near_duplicates": {"action": "drop", "similarity": 0.8},
@@ -65,6 +66,8 @@ def flags_to_repeat(manifest: Mapping[str, Any], recipe: list[Record]) -> list[s
     """What a job with this recipe lacks to be the manifest's. None if it differs in other ways."""
     stored = list(_settings_in(manifest["recipe"]))
     asked = list(_settings_in(json.loads(json.dumps(recipe))))
+    if _stayed_balanced(manifest):
+        asked = [each for each in asked if each[0][0] != "screen"]
     if [place for place, _ in stored] != [place for place, _ in asked]:
         return None
     figures = {name for step in manifest["counts"] for name in step["figures"]}
@@ -78,6 +81,14 @@ def flags_to_repeat(manifest: Mapping[str, Any], recipe: list[Record]) -> list[s
     return None if "" in flags else sorted(flags)
 
 
+def _stayed_balanced(manifest: Mapping[str, Any]) -> bool:
+    """Whether a release that did not screen pairs before balancing lost none afterwards."""
+    trained = [step for step in manifest["counts"] if step["split"] in ("all", "train")]
+    names = [step["step"] for step in trained]
+    later = trained[names.index("tokenize") :]
+    return "screen" not in names and not any(step["dropped"] for step in later)
+
+
 def _settings_in(recipe: list[Record]) -> Iterator[tuple[tuple[str, str], Any]]:
     for step in recipe:
         for source in step.get("sources", ()):
@@ -89,6 +100,7 @@ def _settings_in(recipe: list[Record]) -> Iterator[tuple[tuple[str, str], Any]]:
 
 def run_identity_today(stored: Record) -> Record:
     """The `identity` in a run's `run.json`."""
+    stored = {"text_only": True} | stored  # A multimodal model's class for text, if it had one.
     if "stop_form" in stored:
         return stored
     stop_weight, rank = stored.get("stop_weight", 0.0), stored["lora_rank"]
@@ -116,3 +128,13 @@ def has_mixed_endings(manifest: Mapping[str, Any]) -> bool:
 def limits_count_reasoning(manifest: Mapping[str, Any]) -> bool:
     """Release 0.1 counted reasoning in tags toward a word limit."""
     return bool(manifest["versions"]["prefdata"] == "0.1.0")
+
+
+def counted_words_otherwise(manifest: Mapping[str, Any]) -> str | None:
+    """A pattern for replies whose words releases up to 0.2 counted otherwise."""
+    is_older = manifest["versions"]["prefdata"].startswith(("0.1.", "0.2."))
+    return (
+        r'[\u0e00-\u109f\u1361\u1780-\u1bff\ua000-\uaaff]|\{"|<thought>|<reasoning>'
+        if is_older
+        else None
+    )

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import logging
 import threading
 import weakref
 from collections import Counter
@@ -11,12 +12,14 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, TypeVar
 
 from prefdata.errors import require_choice
-from prefdata.llm.dialects import after_reasoning
+from prefdata.llm.dialects import after_reasoning, was_cut
 from prefdata.llm.prompting import Unusable, fenced, load_prompts
 from prefdata.llm.server import Server
 from prefdata.llm.transport import Reply, Stopped, Transport
 from prefdata.support.storage import Location, cache_folder
 from prefdata.support.terminal import Progress
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -122,14 +125,16 @@ class Client:
         with turn:  # Of two equal requests, the second finds the first's reply.
             with contextlib.suppress(FileNotFoundError, ValueError):
                 reply: Reply = file.read_json()
-                self._count(cached=1)
-                if self._transport:
-                    self._transport.count_as_working()
-                return reply
+                if not was_cut(body["messages"], reply["input_tokens"]):
+                    self._count(cached=1)
+                    if self._transport:
+                        self._transport.count_as_working()
+                    return reply
             if self._transport:
                 # The folder must be known to work before anything is paid for.
                 with file.create(durable=True) as sink:
                     reply = self._transport.send(body)
+                    self._require_read_whole(body, reply)
                     sink.write(json.dumps(reply).encode())
             else:
                 reply = _imagined(body, stand_in)
@@ -140,6 +145,20 @@ class Client:
         self._count(calls=1, input_tokens=tokens[0], output_tokens=tokens[1])
         return reply
 
+    def _require_read_whole(self, body: dict[str, Any], reply: Reply) -> None:
+        if not was_cut(body["messages"], tokens := reply["input_tokens"]):
+            return
+        with self._lock:
+            self._usage.update(cut=1, input_tokens=tokens, output_tokens=reply["output_tokens"])
+            if self._usage["cut"] == 1:
+                logger.warning(
+                    "the server read only %s tokens of a longer prompt. Such replies are counted "
+                    "as prompt_cut_by_server, and not cached. Raise its context length, for Ollama "
+                    "with OLLAMA_CONTEXT_LENGTH, and run this again",
+                    f"{tokens:,}",
+                )
+        raise Unusable("prompt_cut_by_server", final=True)
+
     def _count(self, **amounts: int) -> None:
         with self._lock:
             self._usage.update(amounts)
@@ -148,7 +167,7 @@ class Client:
 def _answer_in(reply: Reply, request: str) -> str:
     if reply["refused"] or reply["finish_reason"] == "content_filter":
         raise Unusable("refused")
-    if reply["finish_reason"] in ("length", "abort", "error"):
+    if reply["finish_reason"] in ("length", "abort", "error", "repetition"):
         raise Unusable("cut_off")
     answer = after_reasoning(reply["text"], request)
     if not answer.strip():

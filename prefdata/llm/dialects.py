@@ -1,7 +1,10 @@
 """Where servers that speak OpenAI's protocol differ: the fields they take, and how they reply."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
+
+from prefdata.reasoning import TAGS
 
 
 class _Concession(NamedTuple):
@@ -21,10 +24,10 @@ CONCESSIONS = {
     "seed": _Concession("seed", None, "none is sent"),
 }
 
-_THOUGHT_TAGS = {
-    **{f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "reasoning")},
-    "[THINK]": "[/THINK]",
-}
+_SMALLEST_CONTEXT = 512  # Context lengths, and their halves, are multiples of this.
+_TOO_FEW_TO_BELIEVE = 120  # No context is so short. Some proxies report a constant.
+_CHARACTERS_IN_A_TOKEN = 4.5  # More than most text has.
+_WIDE = re.compile("[\u2e80-\ud7ff]")  # Chinese, Japanese and Korean, which have far fewer.
 
 
 def refused_field(rejection: str, fields: Collection[str]) -> str | None:
@@ -49,9 +52,22 @@ def text_and_refusal(message: Mapping[str, Any]) -> tuple[str, bool]:
 
 def after_reasoning(reply: str, request: str) -> str:
     """The reply without the reasoning that it opens with. Reasoning that never ends leaves none."""
-    for opening, closing in _THOUGHT_TAGS.items():
+    for opening, closing in TAGS.items():
         if reply.lstrip().startswith(opening):
             return reply.partition(closing)[2]
     # Some templates write the opening tag themselves. But a tag from the request may be a quote.
     thought, closing, answer = reply.partition("</think>")
     return answer if closing and "<think>" not in thought and closing not in request else reply
+
+
+def was_cut(messages: Sequence[Mapping[str, str]], counted: int) -> bool:
+    """Whether a server that `counted` these prompt tokens can have read only a part of them.
+
+    Ollama cuts a prompt to its context length or to half of that, give or take a few tokens, and
+    reports no error. We lack its tokenizer, but none of them gives fewer tokens than words.
+    """
+    text = " ".join(message["content"] for message in messages)
+    fewest = len(text.split())
+    is_round = counted > _SMALLEST_CONTEXT - 4 and (counted + 4) % _SMALLEST_CONTEXT <= 8
+    likely = max(fewest, len(text) / _CHARACTERS_IN_A_TOKEN, len(_WIDE.findall(text)) / 1.5)
+    return _TOO_FEW_TO_BELIEVE < counted < (likely if is_round else 0.9 * fewest)

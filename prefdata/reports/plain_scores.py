@@ -1,5 +1,6 @@
 """Scores that come beside their pairs' text, with no evaluation set behind them."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
@@ -24,6 +25,7 @@ from prefdata.sources.values import number_of
 from prefdata.support.tally import FILE, ROW, Tally
 
 _SCORES = tuple(f"{side}_score" for side in SIDES)
+_OF_A_MODEL = re.compile(r"reward|^chosen_score$")
 
 
 def holds_plain_scores(record: Mapping[str, Any], has_sets: bool) -> bool:
@@ -56,11 +58,25 @@ def plain_scores(source: Any, name: str, notes: list[str]) -> Iterator[Results]:
             yield results_of(name, load())
 
 
+def _scorers_columns(columns: list[str], options: ReadOptions, name: str) -> dict[str, Field]:
+    """A data set may come with scores of its own, which must not be taken for the model's."""
+    if set(_SCORES) <= dict(options.columns).keys():
+        return _fields(columns, options)
+    roles = LAYOUTS["pairs"].roles
+    both = zip(*((find_field(each, columns) for each in roles[r]) for r in _SCORES), strict=True)
+    found = [(a.name, b.name) for a, b in both if a and b and not a.keys]
+    likely = [names for names in found if _OF_A_MODEL.search(plain_name(names[0]))] or found
+    offers = (f"--column chosen_score={a} --column rejected_score={b}" for a, b in likely)
+    require(
+        len(likely) < 2,
+        f"{name} has several scores for each side. Name the model's: pass {' or '.join(offers)}.",
+    )
+    named = dict(zip(_SCORES, likely[0], strict=True)) if likely else {}
+    return _fields(columns, ReadOptions(columns=tuple((named | dict(options.columns)).items())))
+
+
 def _fields(columns: list[str], options: ReadOptions) -> dict[str, Field]:
-    """`chosen_score` is the scorer's, where `score_chosen` beside it is the data set's own."""
     try:
-        exact = {role: role for role in _SCORES if find_field(role, columns)}
-        options = ReadOptions(columns=tuple((dict(options.columns) | exact).items()))
         return match_roles(LAYOUTS["pairs"], tuple(columns), options)
     except BadRow as error:
         raise PrefdataError(f"Cannot tell the columns apart: {error}.") from None
@@ -76,7 +92,7 @@ def _scores(
     if not len(table):
         return table
     table = in_input_order(table)
-    fields = _fields(table.column_names, options)
+    fields = _scorers_columns(table.column_names, options, table[FILE][0].as_py())
     named = table["model"].to_pylist() if "model" in table.column_names else [None] * len(table)
     models = [model if each is None else str(each) for each in named]
     rows = plain_rows(table, options.word_counter, own, models)

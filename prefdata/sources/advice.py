@@ -29,7 +29,7 @@ def warning(doubt: Doubt, sample: Sample) -> str:
 
 def _remedies(doubt: Doubt, sample: Sample) -> list[str]:
     # The flags are for the pairs, and would not reach a file of prompts to exclude.
-    most = 0 if sample.given.prompts_only else _MOST_OFFERS
+    most = 0 if sample.given.prompts_only or sample.given.ignores_labels else _MOST_OFFERS
     offers = islice(_working(doubt, sample, Guess(()), _MOST_STEPS), most)
     return list(dict.fromkeys(map(str, offers))) or [f"{doubt.advice}."] * bool(doubt.advice)
 

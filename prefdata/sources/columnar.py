@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from prefdata.reasoning import FIELD
-from prefdata.schema import MESSAGES, OPTIONAL_FIELDS, TIED, Messages
+from prefdata.schema import MESSAGES, OPTIONAL_FIELDS, SCORE_LEAD, Messages
 from prefdata.sources.fields import Field
 from prefdata.sources.layouts import Binding
+from prefdata.sources.messages import SPEAKERS
 from prefdata.sources.riders import column_of, is_text
 from prefdata.sources.rows import source_rows
 from prefdata.support.spans import nest, numbers, one_array
@@ -59,7 +60,7 @@ def fits(binding: Binding) -> bool:
 
 
 def pair_columns(batch: pa.RecordBatch, binding: Binding) -> dict[str, pa.Array] | None:
-    """`prompt`, `chosen`, `rejected` and the tie flags, one for each row."""
+    """`prompt`, `chosen`, `rejected` and the lead in score, one for each row."""
     fields = binding.fields
     if "chat" in fields and not _is_one_exchange(batch[fields["chat"].column]):
         return None
@@ -68,8 +69,8 @@ def pair_columns(batch: pa.RecordBatch, binding: Binding) -> dict[str, pa.Array]
     )
     given = batch[fields["prompt"].column] if "prompt" in fields else None
     prompt = None if given is None else _messages(given, "user")
-    tied = _ties(batch, fields.get("chosen_score"), fields.get("rejected_score"))
-    if chosen is None or rejected is None or tied is None or (prompt is None) != (given is None):
+    leads = _score_leads(batch, fields.get("chosen_score"), fields.get("rejected_score"))
+    if chosen is None or rejected is None or leads is None or (prompt is None) != (given is None):
         return None
     histories, replies = zip(*map(_split_last, (chosen, rejected)), strict=True)
     if not (
@@ -91,7 +92,7 @@ def pair_columns(batch: pa.RecordBatch, binding: Binding) -> dict[str, pa.Array]
     columns = {"prompt": prompt, "chosen": replies[0], "rejected": replies[1]}
     if not is_regular:
         return None
-    return {name: _narrowed(column) for name, column in columns.items()} | {TIED: tied}
+    return {name: _narrowed(column) for name, column in columns.items()} | {SCORE_LEAD: leads}
 
 
 def _messages(column: pa.Array, role: str) -> pa.Array | None:
@@ -100,7 +101,9 @@ def _messages(column: pa.Array, role: str) -> pa.Array | None:
     if column.null_count:
         return None
     if is_text(kind):
-        if pc.any(pc.match_substring_regex(column, r"^[\s\pZ\pC]*Human:")).as_py():
+        if pc.any(
+            pc.match_substring_regex(column, rf"^[\s\pZ\pC]*(?:{SPEAKERS[role]}|Human):")
+        ).as_py():
             return None
         fields = [pa.repeat(role, len(column)), column.cast(pa.string())]
         return nest(
@@ -163,7 +166,7 @@ def _opens_as_usual(history: Messages) -> bool:
     return bool(history.has_role("system", "user")[history.offsets[:-1]].all())
 
 
-def _ties(batch: pa.RecordBatch, *fields: Field | None) -> pa.Array | None:
+def _score_leads(batch: pa.RecordBatch, *fields: Field | None) -> pa.Array | None:
     scores = []
     for field in fields:
         column = batch[field.column] if field else pa.nulls(len(batch))
@@ -180,4 +183,5 @@ def _ties(batch: pa.RecordBatch, *fields: Field | None) -> pa.Array | None:
         ):
             return None
         scores.append(numbers(one_array(column).cast(pa.float64(), safe=False)))
-    return pa.array(scores[0] == scores[1])
+    with np.errstate(invalid="ignore"):
+        return pa.array(np.where(scores[0] == scores[1], 0, scores[0] - scores[1]))

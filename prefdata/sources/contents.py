@@ -8,7 +8,7 @@ from typing import Any
 
 from prefdata.sources.fields import Field
 from prefdata.sources.layouts.base import Record
-from prefdata.sources.layouts.labels import is_flag_word, is_label_word
+from prefdata.sources.layouts.labels import is_flag_word, is_label_word, votes_in
 from prefdata.sources.messages import is_message, is_saved_messages, is_transcript, text_keys
 from prefdata.sources.options import BadRow
 from prefdata.sources.values import decoded, is_missing, number_of
@@ -29,7 +29,7 @@ _SCORE_WORDS = {
     *("score", "scores", "rating", "ratings", "reward", "rewards", "rank", "ranks", "ranking"),
     "helpfulness",
 }
-_WORSE_WORDS = {"loser", "losing", "worse", "worst", "rejected", "dispreferred"}
+_WORSE_WORDS = {"loser", "losing", "worse", "worst", "rejected", "reject", "rej", "dispreferred"}
 _INDEX_WORDS = {"index", "idx", "id"}
 
 
@@ -59,6 +59,8 @@ class Contents:
         items = (item for v in self.values for item in (v if isinstance(v, list) else [v]))
         objects = (item for item in items if isinstance(item, dict) and not is_message(item))
         keys = list(dict.fromkeys(key for each in objects for key in each))[:_MAX_FIELDS]
+        if self.all_list(_is_text_and_number):
+            return [Contents(self.field.child("*").child(key), self._records) for key in "01"]
         return [Contents(self.field.child(key), self._records) for key in keys]
 
     def all_are(self, test: Any) -> bool:
@@ -96,6 +98,12 @@ class Contents:
         lists = self.all_are(lambda value: isinstance(value, list))
         return lists and any(len(v) > 1 and any(map(is_response, v)) for v in self.values)
 
+    def lists_places(self, first: int) -> bool:
+        """Whether each value holds the places in a list, counted from `first`, in any order."""
+        return self.all_list(is_number) and self.all_are(
+            lambda value: {number_of(n, "") for n in value} == {*range(first, first + len(value))}
+        )
+
     @property
     def is_named_as_prompt(self) -> bool:
         return self.words[-1] in _PROMPT_WORDS or self.words[-2:] == ["prompt", "text"]
@@ -129,6 +137,9 @@ class Contents:
         def is_label(value: Any) -> bool:
             if is_number(value):
                 return abs(number_of(value, "") or 0) <= 10
+            if isinstance(value, list | dict):
+                with contextlib.suppress(BadRow):
+                    return any(isinstance(vote, str) and is_label(vote) for vote in votes_in(value))
             return isinstance(value, str) and (is_label_word(value) or is_flag_word(value))
 
         return 2 * sum(map(is_label, self.values)) > len(self.values)
@@ -147,6 +158,11 @@ def with_descendants(contents: Iterable[Contents]) -> Iterator[Contents]:
         yield each
         if len(each.field.keys) < _MAX_DEPTH:
             yield from with_descendants(each.children())
+
+
+def _is_text_and_number(item: Any) -> bool:
+    is_two = isinstance(item, list) and len(item) == 2
+    return is_two and all(any(isinstance(x, kind) for x in item) for kind in (str, int | float))
 
 
 def is_prose(value: Any) -> bool:

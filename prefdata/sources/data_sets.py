@@ -6,7 +6,7 @@ from typing import Any
 
 from prefdata.errors import import_extra, require
 from prefdata.sources.selection import Selection
-from prefdata.sources.splits import files_of_split, pick_split, qualified_split
+from prefdata.sources.splits import files_of_split, pick_split, qualified_split, tests_beside_others
 from prefdata.support.storage import Location
 
 
@@ -30,8 +30,10 @@ def files_of_data_set(name: str, folder: str, selection: Selection) -> list[str]
         return url.removeprefix(f"{root}/")
 
     # With no card, it takes `train_prefs.jsonl` and `train_sft.jsonl` for one split.
-    names = ({qualified_split(within(url)) for url in urls} for urls in files.values())
-    if any(len(mixed) > 1 for mixed in names) and not lists_configs(root):
+    # Nor does it know every name for held-out data.
+    inner = [list(map(within, urls)) for urls in files.values()]
+    is_mixed = (len({*map(qualified_split, own)}) > 1 or tests_beside_others(own) for own in inner)
+    if any(is_mixed) and not lists_configs(root):
         require(not is_slice, f"A slice would mix the splits of {name}. Name a whole split.")
         paths = sorted({within(url) for urls in files.values() for url in urls})
         return [f"{root}/{path}" for path in files_of_split(name, paths, selection)]

@@ -18,6 +18,7 @@ _BRACKETS = re.compile(r"\[([-\d:*]*)\]")
 class Field:
     column: str
     keys: tuple[str, ...] = ()  # Each is a name, several as `a|b`, an index or a slice.
+    # After `*`, the keys apply to each item of a list.
     others: tuple["Field", ...] = ()  # With these, the value is a list of all of their values.
 
     @cached_property
@@ -40,10 +41,7 @@ class Field:
         """None where the path leads nowhere."""
         if self.others:
             return [part.value_in(record) for part in self.parts]
-        value = record.get(self.column)
-        for key in self.keys:
-            value = _step(value, key, self.column)
-        return value
+        return _at(record.get(self.column), self.keys, self.column)
 
 
 @lru_cache(maxsize=4096)
@@ -69,13 +67,22 @@ def find_field(name: str, columns: Iterable[str]) -> Field | None:
         return Field(parts[0].column, parts[0].keys, tuple(parts[1:])) if is_whole else None
     outer, dot, inner = _BRACKETS.sub(r".\1", name).partition(".")
     found = find_field(outer, columns) if dot else None
-    keys = tuple(key for key in inner.split(".") if key not in ("", "*"))
+    # A name reaches into each item of a list by itself.
+    keys = tuple(filter(None, re.sub(r"\*(?!\.+-?\d)", "", inner).split(".")))
     return found and Field(found.column, keys)
 
 
+def _at(value: Any, keys: tuple[str, ...], column: str) -> Any:
+    for place, key in enumerate(keys):
+        if isinstance(value, str) and value[:1] in ("{", "["):
+            value = decoded(value, f"`{column}`")
+        if key == "*" and isinstance(value, list):
+            return [_at(item, keys[place + 1 :], column) for item in value]
+        value = _step(value, key, column)
+    return value
+
+
 def _step(value: Any, key: str, column: str) -> Any:
-    if isinstance(value, str) and value[:1] in ("{", "["):
-        value = decoded(value, f"`{column}`")
     if isinstance(value, dict):
         found = (value.get(name) for name in (key, *key.split("|")))
         return next((child for child in found if child is not None), None)
@@ -85,4 +92,4 @@ def _step(value: Any, key: str, column: str) -> Any:
         return value[int(key)] if -len(value) <= int(key) < len(value) else None
     if ends := _SLICE.fullmatch(key):
         return value[slice(*(int(end) if end else None for end in ends.groups()))]
-    return [_step(item, key, column) for item in value]
+    return [_at(item, (key,), column) for item in value]

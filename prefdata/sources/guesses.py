@@ -91,6 +91,8 @@ def verdicts(sample: Sample, responses: Contents) -> Iterator[Guess]:
         is_unclear = not (each.is_named_as_score or each.all_list(is_flag_word))
         if each.is_named_as_rank or is_unclear:
             yield guess(f"a lower `{each.name}` is better", ranks=each.name)
+        if (each.is_named_as_rank or is_unclear) and any(map(each.lists_places, (0, 1))):
+            yield guess(f"`{each.name}` lists the responses' places, best first", order=each.name)
     labels = _labels(others)
     for label in labels:
         if not label.is_named_as_worse:
@@ -186,9 +188,13 @@ def _two_sides(sample: Sample, named: dict[str, Field]) -> Iterator[Guess]:
         and (roles.get(each.name) not in shared or each.all_are(holds_its_prompt))
         and (not each.is_label or roles.get(each.name) in SIDE_ROLES)
     ][:_MOST_TEXTS]
+    # Where each side has a copy of the prompt, neither copy is a response.
+    copies = [each for a, b in combinations(texts, 2) if a.values == b.values for each in (a, b)]
+    if len(others := [each for each in texts if each not in copies]) > 1:
+        texts = others
     if len(texts) < 2:
         return
-    opener = None if "prompt" in named else next((t for t in texts if t.is_prose), None)
+    opener = None if "prompt" in named or copies else next((t for t in texts if t.is_prose), None)
 
     def likelihood(pair: tuple[Contents, Contents]) -> tuple[float, ...]:
         return (
@@ -210,7 +216,7 @@ def _two_sides(sample: Sample, named: dict[str, Field]) -> Iterator[Guess]:
     if found[0] == "response_b" or found[1] == "response_a":
         one, other = other, one
     sides = _news({"response_a": one, "response_b": other}, named)
-    rest = [each for each in sample.everything if each not in (one, other)]
+    rest = [each for each in sample.everything if each not in (one, other, *copies)]
     if "winner" in named and sample.known:
         yield guess(f"`{one.name}` is the first response and `{other.name}` the second", **sides)
         return
@@ -230,7 +236,9 @@ def _two_sides(sample: Sample, named: dict[str, Field]) -> Iterator[Guess]:
         )
         yield guess(condition, **sides, score_a=a.name, score_b=b.name)
     if not scores and not any(e.is_named_as_label or e.all_are(_is_word) for e in labels):
-        yield from (_in_order(one, other, named), _in_order(other, one, named))
+        for better, worse in ((one, other), (other, one)):
+            if worse.is_named_as_worse or not better.is_named_as_worse:
+                yield _in_order(better, worse, named)
 
 
 def _is_word(label: object) -> bool:

@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
+from os.path import commonprefix
+from statistics import median
 from typing import Any
 
 from prefdata.sources.contents import Contents, holds_its_prompt, is_chat, is_number
@@ -10,7 +12,7 @@ from prefdata.sources.fields import find_field, plain_name
 from prefdata.sources.known_sets import known_set
 from prefdata.sources.layouts import LAYOUTS, Binding, bind
 from prefdata.sources.layouts.base import Record, Row
-from prefdata.sources.layouts.prompts import PROMPT_NAMES, after_prompt, prompt_of
+from prefdata.sources.layouts.prompts import PROMPT_NAMES, after_joint, after_prompt, prompt_of
 from prefdata.sources.layouts.ranked import responses_of, verdict_key, verdict_role
 from prefdata.sources.messages import conversation_of, is_saved_messages
 from prefdata.sources.options import BadRow, ReadOptions
@@ -19,6 +21,8 @@ from prefdata.sources.values import InexactNumber, number_of
 
 _NEARLY_ALL = 0.8
 _RM_BENCH_STYLES = 3
+_JOINTS = (r"\n\r?\n", r"\n", r"(?<=[.?!])\s|(?<=[。？！])")
+_SHARED_WORDS = 3  # With which the two replies of a typical row may both open.
 
 
 def learn(records: Sequence[Record], options: ReadOptions, is_csv: bool) -> Sample:
@@ -118,10 +122,17 @@ def _nested_replies(sample: Sample) -> Sample:
 
 def _unnamed_responses(sample: Sample) -> Sample:
     """One list of texts beside a list of scores needs no name that we know."""
-    if sample.binding or sample.is_given("responses"):
+    if sample.is_given("responses") or (sample.binding and sample.layout != "ranked"):
         return sample
+    for column in sample.columns:  # Each item may be a text and its score.
+        halves = [each for each in column.children() if each.field.keys[0] == "*"]
+        texts, numbers = sorted(halves, key=lambda e: e.all_list(is_number)) or (None, None)
+        if texts and numbers and not (numbers.lists_places(1) or sample.is_given("ranks")):
+            return sample.with_columns(responses=texts.name, scores=numbers.name)
     lists = [column for column in sample.columns if column.is_responses]
-    guess = sample.with_columns(responses=lists[0].name) if len(lists) == 1 else sample
+    if sample.binding or len(lists) != 1:
+        return sample
+    guess = sample.with_columns(responses=lists[0].name)
     is_scored = any(each.all_list(is_number) for each in guess.contents_of("scores", "ranks"))
     return guess if is_scored else sample
 
@@ -180,6 +191,22 @@ def _repeated_prompt(sample: Sample) -> Sample:
     return sample.with_habits(sides_repeat_prompt=True) if is_habit else sample
 
 
+def _joint(sample: Sample) -> Sample:
+    """Texts that hold their prompt part soon after the one mark that follows it in all of them."""
+    if "prompt" in sample.fields:
+        return sample
+    rows = (sides for sides in map(_sides_of, sample.rows) if len(sides) > 1)
+    texts = (sides for sides in rows if all(isinstance(side, str) for side in sides))
+    shared = [commonprefix(sides) for sides in texts if len(set(sides)) > 1]
+    shared = list(filter(str.strip, shared))
+    for joint in _JOINTS if shared else ():
+        ends = [after_joint(text, joint) for text in shared]
+        after = [len(text[end:].split()) for text, end in zip(shared, ends, strict=True)]
+        if all(ends) and median(after) <= _SHARED_WORDS:
+            return sample.with_habits(joint=joint)
+    return sample
+
+
 def _styles(sample: Sample) -> Sample:
     """RewardBench 2 has lists too, and counts their entries."""
     sides = (row.get(role) for row in sample.rows for role in ("chosen", "rejected"))
@@ -201,6 +228,7 @@ _LESSONS = (
     _saved_values,
     _winner_of_a_list,
     _repeated_prompt,
+    _joint,
     _styles,
 )
 

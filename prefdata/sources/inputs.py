@@ -22,7 +22,7 @@ from prefdata.formats.shards import files_in, open_shards
 from prefdata.sources.data_sets import files_of_data_set, lists_configs, load_data_set
 from prefdata.sources.riders import column_of
 from prefdata.sources.selection import Selection
-from prefdata.sources.splits import files_of_split, pick_split
+from prefdata.sources.splits import files_of_split, pick_split, tests_beside_others, without_tests
 from prefdata.support.hub import hub_problem
 from prefdata.support.settings import values_of
 from prefdata.support.storage import Location, of_each
@@ -62,6 +62,13 @@ Input = InputFile | InMemory
 def find_inputs(sources: tuple[Any, ...], selection: Selection) -> list[Input]:
     inputs = [found for source in sources for found in _expand(source, selection)]
     require(inputs, "There is no input. Name a file, a folder, a glob or a Hub data set.")
+    files = [each.name for each in inputs if isinstance(each, InputFile)]
+    if len(sources) > 1 and not selection.is_eval_set and (tests := tests_beside_others(files)):
+        logger.warning(
+            "%s is named as held-out data, and is read with the rest. To test on it, give it to "
+            "--exclude-prompts instead",
+            tests[0],
+        )
     return inputs
 
 
@@ -90,6 +97,8 @@ def names_among(sources: Any) -> list[str]:
 
 
 def _expand(source: Any, selection: Selection) -> list[Input]:
+    if isinstance(source, Input):
+        return [source]
     if isinstance(source, str | os.PathLike):
         return _expand_name(*selection.for_input(os.fspath(source)))
     datasets, pandas = sys.modules.get("datasets"), sys.modules.get("pandas")
@@ -145,7 +154,9 @@ def _expand_name(name: str, selection: Selection) -> list[Input]:
         if name.endswith(("**", "**/*")):
             matches = _files_among(name, matches)
         matched = [found for match in matches for found in _expand_name(match, selection)]
-        return _without_outputs(name, matched, selection)
+        matched = _without_outputs(name, matched, selection)
+        kept = set(without_tests(name, [each.name for each in matched], selection))
+        return [each for each in matched if each.name in kept]
     require(
         not Path(name).exists(), f"{name} is a pipe or device. Save its content to a file first."
     )
@@ -258,8 +269,8 @@ def _data_files(name: str, listed: list[str], selection: Selection) -> list[str]
     """Of the files below a folder, those to read."""
     paths = list(filter(_is_data_file, listed))
     require(paths, f"{name} holds no JSON, JSONL, CSV, TSV, Parquet or Arrow file. Name the files.")
-    paths = files_of_split(name, paths, selection)
-    others = sorted(set(listed) - set(paths))
+    every, paths = paths, files_of_split(name, paths, selection)
+    others = sorted(set(listed) - set(paths) - set(tests_beside_others(every)))
     if left_out := [path for path in others if not (_is_hidden(path) or path.endswith(".md"))]:
         logger.warning("%s: left out %d other files, such as %s", name, len(left_out), left_out[0])
     return paths
@@ -310,7 +321,8 @@ def _paths_at(path: str, files: list[str], prefix: str, selection: Selection) ->
         raise PrefdataError(
             f"No file or folder matches {prefix}{path}. {suggestion(path, known[:50])}"
         )
-    return [found for match in matches for found in _paths_at(match, files, prefix, selection)]
+    paths = [found for match in matches for found in _paths_at(match, files, prefix, selection)]
+    return without_tests(prefix + path, paths, selection)
 
 
 @contextlib.contextmanager

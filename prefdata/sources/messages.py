@@ -20,6 +20,8 @@ _ROLES = {
     }.items()
     for spelling in spellings
 }
+# What plain text may have, with a colon, before a turn.
+SPEAKERS = {"user": "Human|User|HUMAN|USER", "assistant": "Assistant|ASSISTANT|AI|Bot|GPT|ChatGPT"}
 _ROLE_KEYS = ("role", "from")
 _CONTENT_KEYS = ("content", "value", "text", "parts")
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")

@@ -63,6 +63,7 @@ class ReadOptions(CheckedChoices):
         False, "neither trim text nor cut it into turns, as for --chat-template none"
     )
     prompts_only: bool = False
+    ignores_labels: bool = False  # Any two responses will do, since only the prompt is wanted.
     for_scoring: bool = False  # Score columns are a scorer's, and cast no doubt on the labels.
     first_rows: int | None = None  # Of all the inputs together. No more are read.
 

@@ -9,7 +9,6 @@ from prefdata.sources.guesses import Guess, guess, paired_scores
 from prefdata.sources.habits import holds_the_prompt, repeating_share
 from prefdata.sources.layouts import ranked, winner
 from prefdata.sources.layouts.base import Record
-from prefdata.sources.layouts.chosen_rejected import scores_of
 from prefdata.sources.messages import conversation_of, text_keys
 from prefdata.sources.options import BadRow
 from prefdata.sources.sample import Sample
@@ -17,7 +16,7 @@ from prefdata.sources.values import InexactNumber, label_of
 
 _VERDICT_ROLES = (
     *("winner", "a_wins", "b_wins", "score_a", "score_b"),
-    *("scores", "ranks", "score", "rank"),
+    *("scores", "ranks", "order", "score", "rank"),
 )
 _MANY = 0.25
 
@@ -25,7 +24,7 @@ _MANY = 0.25
 def oversights(sample: Sample) -> Iterator[Doubt]:
     if sample.is_our_own or (sample.layout or "").startswith("oasst"):
         return
-    checks = _CHECKS[:1] if sample.given.prompts_only else _CHECKS
+    checks = _CHECKS[:1] if sample.given.prompts_only or sample.given.ignores_labels else _CHECKS
     for check in checks:
         with contextlib.suppress(BadRow, InexactNumber):  # Reading will name the row at fault.
             yield from check(sample)
@@ -94,6 +93,7 @@ def _unused_reasoning(sample: Sample) -> Iterator[Doubt]:
 def _unused_labels(sample: Sample) -> Iterator[Doubt]:
     if sample.is_given(*_VERDICT_ROLES):
         return
+    are_for_a_report = sample.given.for_scoring  # Which says what scores it takes.
     deciding = _deciding(sample)
     idle = sample.contents_of(*_VERDICT_ROLES)
     silent = (*deciding, *(sample.known.restatements if sample.known else ()))
@@ -101,7 +101,11 @@ def _unused_labels(sample: Sample) -> Iterator[Doubt]:
         each
         for each in (*idle, *sample.unused)
         if each.name not in silent
-        and (each.is_label or each.is_score or (each in idle and each.values))
+        and (
+            each.is_label
+            or (each.is_score and not are_for_a_report)
+            or (each in idle and each.values)
+        )
     ]
     if others:
         names = ", ".join(f"`{each.name}`" for each in others[:6])
@@ -132,18 +136,13 @@ def _unclear_counting(sample: Sample) -> Iterator[Doubt]:
     )
 
 
-def _scores_that_disagree(sample: Sample) -> Iterator[Doubt]:
-    if "chosen_score" not in sample.fields or sample.given.for_scoring:
-        return
-    scores = map(scores_of, sample.rows)
-    if against := sum(a is not None and b is not None and a < b for a, b in scores):
-        names = [each.name for each in sample.contents_of("chosen_score", "rejected_score")]
-        columns = _as_two_responses(sample) | dict(zip(("score_a", "score_b"), names, strict=True))
-        yield Doubt(
-            f"the rejected response has the higher score in {against} of the first "
-            f"{len(sample.records)} rows. It stays the rejected one",
-            [guess("the scores should decide", **columns)],
-        )
+def by_scores(sample: Sample) -> Guess | None:
+    """What to offer if some row, wherever it is, has the higher score on its rejected side."""
+    scores = [each.name for each in sample.contents_of("chosen_score", "rejected_score")]
+    if len(scores) < 2 or sample.given.for_scoring or sample.is_our_own:
+        return None
+    columns = _as_two_responses(sample) | {"score_a": scores[0], "score_b": scores[1]}
+    return guess("the scores should decide", **columns)
 
 
 def _repeated_prompts(sample: Sample) -> Iterator[Doubt]:
@@ -173,7 +172,6 @@ _CHECKS = (
     _unused_reasoning,
     _unused_labels,
     _unclear_counting,
-    _scores_that_disagree,
     _repeated_prompts,
     _idle_options,
 )
@@ -193,6 +191,19 @@ def _adds_text(each: Contents, record: Record, sample: Sample) -> bool:
     return any(text.strip() not in used for text in texts)
 
 
+def used_columns(sample: Sample) -> dict[str, str]:
+    """The field behind each role that has a part in making the pairs."""
+    deciding = _deciding(sample) if sample.layout in ("winner", "ranked") else None
+    used = {
+        role: field.name
+        for role, field in sample.fields.items()
+        if deciding is None or role not in _VERDICT_ROLES or field.name in deciding
+        if not field.keys or sample.rows[0].was_named(role) or sample.contents_of(role)[0].values
+    }
+    inner = [name for name in deciding or () if name not in used.values()]
+    return used | ({"scores": inner[0]} if inner else {})
+
+
 def _deciding(sample: Sample) -> list[str]:
     """The names of the fields that say which response is better."""
     row = sample.rows[0]
@@ -203,8 +214,10 @@ def _deciding(sample: Sample) -> list[str]:
     if role := ranked.verdict_role(row):
         return [sample.fields[role].name]
     keys = filter(None, (ranked.verdict_key(ranked.responses_of(each)) for each in sample.rows))
-    responses = sample.fields["responses"]
-    return [responses.child(key).name if (key := next(keys, None)) else responses.name]
+    responses, key = sample.fields["responses"], None
+    with contextlib.suppress(BadRow):
+        key = next(keys, None)
+    return [responses.child(key).name if key else responses.name]
 
 
 def _other_verdicts(sample: Sample, others: list[Contents]) -> Iterator[Guess]:

@@ -1,49 +1,62 @@
 """From one piece of a file to a table of pairs."""
 
 import contextlib
-import math
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from prefdata.measures import with_word_counts, word_counts
-from prefdata.schema import ORDER, PIECE_BITS, with_identity
+from prefdata.schema import (
+    IS_TIE,
+    ORDER,
+    PAIR_KEY,
+    PIECE_BITS,
+    SCORE_LEAD,
+    VERBATIM,
+    with_column,
+    with_identity,
+)
 from prefdata.sources import columnar
+from prefdata.sources.fields import Field
 from prefdata.sources.layouts import bind
-from prefdata.sources.layouts.base import FileHabits, Row
-from prefdata.sources.layouts.chosen_rejected import has_equal_scores
+from prefdata.sources.layouts.base import FileHabits, Pair, Row
+from prefdata.sources.layouts.chosen_rejected import score_lead
 from prefdata.sources.options import MAX_ROW_BYTES, BadRow, ReadOptions
 from prefdata.sources.riders import conform, rider_name, unify
-from prefdata.sources.rows import BATCH_ROWS, TEXT_ROWS, Piece
-from prefdata.sources.rowwise import Columns, read_rows
-from prefdata.support.spans import Mask
+from prefdata.sources.rows import BATCH_ROWS, TEXT_ROWS, Piece, source_rows
+from prefdata.sources.rowwise import Batch, Columns, columns_of, read_each, read_rows
+from prefdata.support.spans import numbers
 from prefdata.support.tally import FILE, LINE, ROW, Tally
 
 
-def read_piece(
-    piece: Piece, rows: pa.Table, options: ReadOptions, tally: Tally, table_bytes: float = math.inf
-) -> Iterator[pa.Table]:
-    """One table, unless the pairs outgrow `table_bytes`."""
-    options = piece.habits.complete(options)
-    held, size = list[pa.Table](), 0
-    for table in _tables(piece, rows, options, tally):
-        if size >= table_bytes:
-            yield _finished(piece, held, options, tally)
-            held, size = [], 0
-        held.append(table)
-        size += table.nbytes
-    yield _finished(piece, held, options, tally)
-
-
-def _tables(piece: Piece, rows: pa.Table, options: ReadOptions, tally: Tally) -> Iterator[pa.Table]:
+def batches_of(piece: Piece, rows: pa.Table, options: ReadOptions) -> Iterator[Batch]:
+    """Their rows are read only if asked for, since most batches are read as columns."""
     rows = rows.combine_chunks() if piece.is_whole_file or piece.later_files else rows
-    first = 0
+    first, options = 0, piece.habits.complete(options)
     for batch in rows.to_batches(BATCH_ROWS if piece.later_files else None):
-        whole = _read_columns(piece, batch, options, tally)
-        for columns in [whole] if whole else read_rows(piece, batch, first, options, tally):
-            yield _as_table(piece, batch, first, columns, options)
+        yield Batch(batch, first, read_each(source_rows(batch, first), piece, options))
         first += len(batch)
+
+
+def read_piece(
+    piece: Piece, batches: list[Batch], options: ReadOptions, tally: Tally, table_bytes: float
+) -> Iterator[pa.Table]:
+    """One table, unless the pairs outgrow `table_bytes`; and then one of ties, if there are any."""
+    options = piece.habits.complete(options)
+    held, size, ties = list[pa.Table](), 0, list[Pair]()
+    for batch in batches:
+        whole = _read_columns(piece, batch.rows, options, tally)
+        for columns in [whole] if whole else read_rows(piece, batch, options, tally, ties):
+            if size >= table_bytes:
+                yield _finished(piece, held, options, tally)
+                held, size = [], 0
+            held.append(_as_table(piece, batch.rows, batch.first, columns))
+            size += held[-1].nbytes
+    yield _finished(piece, held, options, tally)
+    if ties:
+        keys = with_identity(pa.table(columns_of(ties, [], {}).pairs))[PAIR_KEY]
+        yield pa.table({PAIR_KEY: keys, IS_TIE: np.ones(len(keys), bool)})
 
 
 def _finished(piece: Piece, tables: list[pa.Table], options: ReadOptions, tally: Tally) -> pa.Table:
@@ -54,19 +67,31 @@ def _finished(piece: Piece, tables: list[pa.Table], options: ReadOptions, tally:
     chosen, rejected = word_counts(table)
     tally.count("figures", "chosen_longer", (chosen > rejected).sum())
     tally.count("figures", "chosen_shorter", (chosen < rejected).sum())
+    tally.count("figures", "rejected_scores_higher", (numbers(table[SCORE_LEAD]) < 0).sum())
     tally.rows_out += len(table)
+    if options.verbatim:
+        table = with_column(table, VERBATIM, np.ones(len(table), bool))
     return table.append_column(ORDER, pa.array(first + np.arange(len(table))))
 
 
-def equal_scores_in(pairs: pa.Table, options: ReadOptions) -> Mask:
-    """For pairs that have been read: whether the score columns that they kept are equal."""
-    fields = bind(tuple(pairs.column_names), ReadOptions("pairs", options.columns)).fields
-    columns = {field.column for role, field in fields.items() if role.endswith("_score")}
-    tied = np.zeros(len(pairs), bool)
-    for row, record in enumerate(pairs.select(list(columns)).to_pylist() if columns else ()):
+def with_score_leads(pairs: pa.Table, options: ReadOptions) -> pa.Table:
+    """For pairs that have been read: from the score columns as they are now."""
+    fields, columns = _score_fields(pairs, options), score_columns(pairs, options)
+    leads = np.full(len(pairs), np.nan)
+    for row, record in enumerate(pairs.select(columns).to_pylist() if columns else ()):
         with contextlib.suppress(BadRow):  # A cell that is no number is no score.
-            tied[row] = has_equal_scores(Row(record, fields, FileHabits(), options))
-    return tied
+            leads[row] = score_lead(Row(record, fields, FileHabits(), options))
+    return with_column(pairs, SCORE_LEAD, leads)
+
+
+def score_columns(pairs: pa.Table, options: ReadOptions) -> list[str]:
+    return sorted({field.column for field in _score_fields(pairs, options).values()})
+
+
+def _score_fields(pairs: pa.Table, options: ReadOptions) -> dict[str, Field]:
+    named = tuple(each for each in options.columns if each[0].endswith("_score"))
+    fields = bind(tuple(pairs.column_names), ReadOptions("pairs", named)).fields
+    return {role: field for role, field in fields.items() if role.endswith("_score")}
 
 
 def _read_columns(
@@ -87,9 +112,7 @@ def _read_columns(
     return Columns(np.arange(len(batch)), pairs, {name: parsed[name] for name in binding.riders})
 
 
-def _as_table(
-    piece: Piece, batch: pa.RecordBatch, first: int, columns: Columns, options: ReadOptions
-) -> pa.Table:
+def _as_table(piece: Piece, batch: pa.RecordBatch, first: int, columns: Columns) -> pa.Table:
     rows = columns.rows
     is_text = batch.schema == TEXT_ROWS
     files, numbers = piece.origins(first + rows)

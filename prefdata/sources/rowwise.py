@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from prefdata.schema import PAIRS_OF_ROW, TIED, messages_column
+from prefdata.schema import PAIRS_OF_ROW, PROMPT_MAY_END_AT, SCORE_LEAD, messages_column
 from prefdata.sources.layouts import Binding, bind
-from prefdata.sources.layouts.base import NoPair, Outcome, Pair, Row
+from prefdata.sources.layouts.base import NoPair, Outcome, Pair, Row, Tie
 from prefdata.sources.options import Ambiguous, BadRow, ReadOptions
 from prefdata.sources.riders import check_column_count, column_of
 from prefdata.sources.rows import (
@@ -17,7 +17,6 @@ from prefdata.sources.rows import (
     Piece,
     SourceRow,
     bad_row_error,
-    source_rows,
 )
 from prefdata.sources.values import InexactNumber
 from prefdata.support.spans import Ints
@@ -34,16 +33,32 @@ class Columns(NamedTuple):
     riders: dict[str, pa.Array]
 
 
+class Read(NamedTuple):
+    row: SourceRow
+    binding: Binding | None
+    outcome: Outcome
+    waiting: Row | None = None  # For the rows that it refers to, and with no outcome yet.
+
+
+class Batch(NamedTuple):
+    rows: pa.RecordBatch
+    first: int  # Its first row's number in its piece.
+    reads: Iterable[Read]
+
+
 def read_rows(
-    piece: Piece, batch: pa.RecordBatch, first: int, options: ReadOptions, tally: Tally
+    piece: Piece, whole: Batch, options: ReadOptions, tally: Tally, ties: list[Pair]
 ) -> Iterator[Columns]:
     """In parts, since one row can give thousands of pairs."""
     pairs: list[Pair] = []
     rows: list[int] = []
     riders: list[dict[str, Any]] = []
     unused: dict[str, list[tuple[SourceRow, str | None]]] = {}
-    for row, binding, outcome in _outcomes(source_rows(batch, first), piece, options):
+    batch, first, reads = whole
+    for row, binding, outcome, _ in reads:
         tally.rows_in += 1
+        if isinstance(outcome, Tie) and outcome.pair:
+            ties.append(outcome.pair)
         if isinstance(outcome, NoPair):
             unused.setdefault(str(outcome), []).append((row, None))
         elif isinstance(outcome, Exception):
@@ -93,10 +108,12 @@ def columns_of(pairs: list[Pair], rows: list[int], riders: dict[str, pa.Array]) 
         "prompt": messages_column([pair.prompt for pair in pairs]),
         "chosen": messages_column([pair.chosen for pair in pairs]),
         "rejected": messages_column([pair.rejected for pair in pairs]),
-        TIED: pa.array([pair.tied for pair in pairs], pa.bool_()),
+        SCORE_LEAD: pa.array([pair.score_lead for pair in pairs], pa.float64()),
     }
     if any(pair.of_row for pair in pairs):
         columns[PAIRS_OF_ROW] = pa.array([pair.of_row for pair in pairs], pa.int32())
+    if any(pair.may_end_at for pair in pairs):
+        columns[PROMPT_MAY_END_AT] = pa.array([pair.may_end_at for pair in pairs], pa.string())
     if any(pair.tools for pair in pairs):
         columns["tools"] = pa.array([pair.tools for pair in pairs], pa.string())
     for name in dict.fromkeys(name for pair in pairs if pair.columns for name in pair.columns):
@@ -108,10 +125,7 @@ def columns_of(pairs: list[Pair], rows: list[int], riders: dict[str, pa.Array]) 
     return Columns(np.array(rows, np.int64), columns, riders)
 
 
-def _outcomes(
-    rows: Iterable[SourceRow], piece: Piece, options: ReadOptions
-) -> Iterator[tuple[SourceRow, Binding | None, Outcome]]:
-    to_join: list[tuple[SourceRow, Binding]] = []
+def read_each(rows: Iterable[SourceRow], piece: Piece, options: ReadOptions) -> Iterator[Read]:
     bindings: dict[tuple[str, ...], Binding] = {}
     for row in rows:
         binding = None
@@ -128,7 +142,8 @@ def _outcomes(
                     exact = row.with_written_numbers()
                     outcome = list(pairs(Row(exact, binding.fields, piece.habits, options)))
             elif piece.is_whole_file:
-                to_join.append((row, binding))
+                exact = row.with_written_numbers()
+                yield Read(row, binding, (), Row(exact, binding.fields, piece.habits, options))
                 continue
             else:
                 raise Ambiguous(
@@ -136,13 +151,24 @@ def _outcomes(
                 )
         except (BadRow, NoPair) as error:
             outcome = error.with_traceback(None)
-        yield row, binding, outcome
-    if to_join and (join := to_join[0][1].layout.join):
-        exact_rows = [
-            Row(r.with_written_numbers(), b.fields, piece.habits, options) for r, b in to_join
-        ]
-        for (row, binding), outcome in zip(to_join, join(exact_rows), strict=True):
-            yield row, binding, outcome
+        yield Read(row, binding, outcome)
+
+
+def joined(pieces: list[list[Batch]]) -> list[list[Batch]]:
+    """Give each waiting row its outcome, whichever files hold the rows that it refers to."""
+    pieces = [[batch._replace(reads=list(batch.reads)) for batch in own] for own in pieces]
+    waiting: dict[Any, list[Row]] = {}
+    for read in (read for own in pieces for batch in own for read in batch.reads):
+        if read.binding and read.waiting:
+            waiting.setdefault(read.binding.layout.join, []).append(read.waiting)
+    outcomes = {join: iter(join(rows)) for join, rows in waiting.items()}
+
+    def settled(read: Read) -> Read:
+        if not (read.binding and read.waiting):
+            return read
+        return Read(read.row, read.binding, next(outcomes[read.binding.layout.join]))
+
+    return [[b._replace(reads=list(map(settled, b.reads))) for b in own] for own in pieces]
 
 
 def _record(

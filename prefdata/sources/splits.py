@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import os
 import re
 from collections.abc import Sequence
 
@@ -10,7 +11,8 @@ from prefdata.sources.selection import Selection
 
 logger = logging.getLogger(__name__)
 
-_PART = "train|test|validation|valid|val|dev|eval"
+_HELD_OUT = "(?:test|val|valid|dev|eval)(?:set)?|testing|validation|evaluation|h[eo]ld[-_ ]?out"
+_PART = f"train(?:ing|set)?|{_HELD_OUT}"
 _NOT_PAIRS = "sft|gen|kto|ppo"
 _PURPOSE = f"prefs?|preferences?|dpo|rm|reward|rlhf|{_NOT_PAIRS}"
 # As `push_to_hub` names its files.
@@ -35,31 +37,65 @@ def qualified_split(path: str) -> str | None:
     return found[0] if found else None
 
 
-def _split_of(path: str) -> str | None:
-    plain = _PLAIN.search(path.lower())
-    return qualified_split(path) or (plain[0] if plain else None)
+def split_of(path: str) -> str | None:
+    """The last such word decides, so `train.eval.jsonl` and `test_run/train.jsonl` are clear."""
+    words = _PLAIN.findall(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", path).lower())
+    qualified = qualified_split(path)
+    if not words or (qualified and words[-1] in qualified):
+        return qualified
+    return "train" if words[-1].startswith("train") else str(words[-1])
+
+
+def is_held_out(split: str | None) -> bool:
+    return bool(split and _word(_HELD_OUT).search(split))
 
 
 def files_of_split(name: str, paths: list[str], selection: Selection) -> list[str]:
     """Of files whose names alone tell their splits, those to read. Two splits are never mixed."""
-    split_of = {path: _split_of(path) for path in paths}
-    splits = sorted(set(filter(None, split_of.values())))
-    if not selection.split and len(splits) <= 1:
-        return paths
+    of = {path: split_of(path) for path in paths}
+    splits = sorted(set(filter(None, of.values())))
+    tests = [path for path in paths if is_held_out(of[path])]
+    if not selection.split:
+        if selection.is_eval_set and tests:
+            return [path for path in paths if path in tests or not of[path]]
+        if tests and None in of.values() and all(map(is_held_out, splits)):
+            return without_tests(name, paths, selection)
+        if len(splits) <= 1:
+            return paths
     wanted = (selection.split or "train").lower()
     named = _word(re.escape(wanted))
-    matches = [path for path in paths if named.search(path.lower())]
-    found = {split_of[path] for path in matches}
-    if wanted in found:
-        matches = [path for path in matches if split_of[path] == wanted]
-    elif len(found) != 1:
+    matches = [path for path in paths if of[path] == wanted]
+    matches = matches or [path for path in paths if named.search(path.lower())]
+    if len({of[path] for path in matches}) != 1:
         raise _no_such_split(name, wanted, splits, selection)
-    _note_the_default(name, split_of[matches[0]], splits, selection)
+    _note_the_default(name, of[matches[0]], splits, selection)
     return matches
 
 
+def tests_beside_others(paths: Sequence[str]) -> list[str]:
+    """The files that are named as held-out data, going by where their paths differ; unless all."""
+    start = os.path.commonprefix(paths).rfind("/") + 1
+    tests = [path for path in paths if is_held_out(split_of(path[start:]))]
+    return tests if len(tests) < len(paths) else []
+
+
+def without_tests(name: str, paths: list[str], selection: Selection) -> list[str]:
+    """Of what a folder or a glob gives."""
+    tests = [] if selection.is_eval_set or selection.split else tests_beside_others(paths)
+    if not tests:
+        return paths
+    logger.warning(
+        "%s: left out %s, named as held-out data. To read such a file, name it as an input",
+        name,
+        ", ".join(tests[:3]) + (f" and {len(tests) - 3:,} more" if len(tests) > 3 else ""),
+    )
+    return [path for path in paths if path not in tests]
+
+
 def pick_split(name: str, splits: Sequence[str], selection: Selection) -> str:
-    split = selection.split or (splits[0] if len(splits) == 1 else "train")
+    tests = [split for split in splits if selection.is_eval_set and is_held_out(split)]
+    usual = splits[0] if len(splits) == 1 else "test" if len(tests) > 1 else [*tests, "train"][0]
+    split = selection.split or usual
     if split not in splits:
         raise _no_such_split(name, split, splits, selection)
     _note_the_default(name, split, splits, selection)
@@ -71,7 +107,7 @@ def _note_the_default(
 ) -> None:
     if len(splits) > 1 and not selection.split:
         note = f"{name}: reading the split {split!r} of {', '.join(splits)}"
-        if selection.is_eval_set:  # Whose training split is seldom the one that is meant.
+        if selection.is_eval_set:  # Its other splits may be tested on too.
             logger.warning("%s; for another, %s", note, selection.how_to_set("split"))
         else:
             logger.info("%s", note)

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
@@ -14,7 +15,7 @@ from prefdata.sources.layouts import LAYOUTS
 from prefdata.sources.layouts.base import FileHabits
 from prefdata.sources.messages import is_transcript
 from prefdata.sources.options import ReadOptions
-from prefdata.sources.oversights import oversights
+from prefdata.sources.oversights import by_scores, oversights, used_columns
 from prefdata.sources.riders import check_column_count
 from prefdata.sources.rows import source_rows
 from prefdata.sources.sample import SAMPLE_ROWS, Sample
@@ -32,6 +33,8 @@ class Survey:
     mapped_roles: tuple[str, ...] = ()  # The user's mappings that name a column of this file.
     may_be_columnar: bool = False
     warnings: tuple[tuple[str, str], ...] = ()  # (file, warning)
+    unused: tuple[str, ...] = ()  # Columns that play no role.
+    if_reversed: str = ""  # An offer, for scores that disagree with the labels.
 
     @property
     def needs_whole_file(self) -> bool:
@@ -53,13 +56,14 @@ def survey(name: str, kind: str, batch: pa.RecordBatch, options: ReadOptions) ->
         places = [f"line {row.line}" if row.line else f"row {row.index + 1}" for row in at_fault]
         raise PrefdataError(f"{', '.join([name, *places])}: {advice.refusal(doubt, sample)}")
     first = sample.records[0]
+    used = used_columns(sample)
+    others = (each.name for each in (*sample.contents_of(*sample.fields), *sample.unused))
+    others = (name for name in others if name in first or not name.startswith("metadata."))
     return Survey(
         layout=sample.layout,
-        columns=tuple(
-            (role, field.name)
-            for role, field in sample.fields.items()
-            if not field.keys or sample.rows[0].was_named(role)
-        ),
+        columns=tuple(used.items()),
+        unused=tuple(name for name in dict.fromkeys(others) if name not in used.values()),
+        if_reversed=str(by_scores(sample) or ""),
         habits=sample.habits,
         mapped_roles=tuple(role for role, column in options.columns if find_field(column, first)),
         may_be_columnar=_may_be_columnar(sample),
@@ -78,8 +82,20 @@ def check_surveys(first_name: str, surveys: list[Survey], options: ReadOptions) 
         logger.warning("The inputs have %d more such warnings.", len(first_files) - _MOST_WARNINGS)
     for role, column in options.columns:
         require(
-            not column or any(role in each.mapped_roles for each in surveys),
+            not column
+            or options.ignores_labels  # The flags were meant for the training data.
+            or any(role in each.mapped_roles for each in surveys),
             f"{first_name} has no column {column!r}. Correct --column {role}=NAME.",
+        )
+
+
+def warn_of_reversed_scores(surveys: list[Survey], read: dict[str, Any]) -> None:
+    offer = next((each.if_reversed for each in surveys if each.if_reversed), None)
+    if offer and (count := read["figures"].get("rejected_scores_higher")):
+        logger.warning(
+            "the rejected response has the higher score in %s of the %s pairs. It stays the "
+            "rejected one. %s",
+            *(f"{count:,}", f"{read['out']:,}", offer),
         )
 
 

@@ -11,12 +11,12 @@ from prefdata.cells import cells_of, mirror_of
 from prefdata.conversation import LENGTHS
 from prefdata.errors import require
 from prefdata.measures import gaps_of, measure_of
-from prefdata.schema import weights_of, with_column
+from prefdata.schema import ARE_CUT_ALIKE, LEANS, flagged, is_kind, weights_of, with_column
 from prefdata.steps.groups import MAX_GROUPS, group_values
 from prefdata.steps.quotas import ranks_within, spread
 from prefdata.steps.settings import BalanceSettings
 from prefdata.support.draws import uniform
-from prefdata.support.spans import Ints, Mask
+from prefdata.support.spans import Floats, Ints, Mask, numbers
 from prefdata.support.tally import Tally
 
 Key = tuple[str | None, int]  # A group of `within`, and a cell.
@@ -29,6 +29,7 @@ class Placed(NamedTuple):
     key_of_row: Ints
     is_too_wide: Mask  # Such rows have a key of their own, with no mirror.
     is_missing: Mask
+    leans: Ints  # In base 3, a digit for each measure: 1 if the chosen side has more, 2 if fewer.
 
     def each_row(self, by_key: Mapping[Key, Any]) -> Ints:
         return np.array([by_key[key] for key in self.keys])[self.key_of_row]
@@ -40,13 +41,17 @@ _TOO_WIDE = -1
 def place(table: pa.Table, settings: BalanceSettings) -> Placed:
     names, capped = settings.measures, settings.capped_length
     gaps = gaps_of(table, dict.fromkeys([*names, capped]))
+    for name in gaps.keys() & {*LENGTHS, "tokens"}:
+        gaps[name][flagged(table, ARE_CUT_ALIKE)] = 0
+    signs = np.sign(np.nan_to_num([gaps[name] for name in names])).astype(np.int64)
+    leans = 3 ** np.arange(len(names)) @ (signs % 3)
     cells = cells_of([gaps[name] for name in names], measure_of(names[0]).edges)
     is_too_wide = np.abs(gaps[capped]) > (np.inf if settings.max_gap is None else settings.max_gap)
     cells, cell_of_row = np.unique(np.where(is_too_wide, _TOO_WIDE, cells), return_inverse=True)
     groups, group_of_row = group_values(table, settings.within)
     codes, key_of_row = np.unique(group_of_row * len(cells) + cell_of_row, return_inverse=True)
     keys = [(groups[code // len(cells)], int(cells[code % len(cells)])) for code in codes.tolist()]
-    return Placed(keys, key_of_row, is_too_wide, np.isnan(sum(gaps.values())))
+    return Placed(keys, key_of_row, is_too_wide, np.isnan(sum(gaps.values())), leans)
 
 
 def count_cells(table: pa.Table, settings: BalanceSettings) -> Counts:
@@ -108,6 +113,7 @@ def balance_pairs(
 ) -> pa.Table:
     """Drop a seeded sample of each cell that outnumbers its mirror, or else weight both."""
     placed = place(table, settings)
+    table = with_column(table, LEANS, placed.leans)
     tally.count("figures", "measure_missing", placed.is_missing.sum())
     tally.count("figures", "effective_pairs", effective_pairs)
     if factors is None:
@@ -120,3 +126,20 @@ def balance_pairs(
     is_of_length = set(settings.measures) <= {*LENGTHS, "tokens"}
     reason = "length_balancing" if is_of_length else "style_balancing"
     return tally.drop(table, {"length_gap_too_wide": placed.is_too_wide, reason: is_surplus})
+
+
+def leans_of(table: pa.Table) -> Floats:
+    """Of the ordinary pairs that were balanced, as `Contents.leans` has them."""
+    if LEANS not in table.column_names:
+        return np.zeros((0, 3))
+    digits, weights = (
+        numbers(table[LEANS].fill_null(0)),
+        weights_of(table) * is_kind(table, "original"),
+    )
+    sums = []
+    while digits.any():
+        digits, own = np.divmod(digits, 3)
+        sums.append(
+            [weights[own == 1].sum(), weights[own == 2].sum(), (weights[own > 0] ** 2).sum()]
+        )
+    return np.reshape(sums, (-1, 3))

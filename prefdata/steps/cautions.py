@@ -39,6 +39,9 @@ _OF_MOST = {
     "language, with --wording-less and --wording-more. {direction} is always English",
     "no_ending": "pairs have no ending, so a policy will not learn from them where to stop. To add "
     """one, pass your model's EOS token, as in --chat-template-kwargs '{"ending": "</s>"}'""",
+    "template_writes_no_ending": "pairs have no ending, since the chat template closes a turn only "
+    "by opening the next. A policy will not learn from them where to stop. Pass a --chat-template "
+    "that writes, after the last reply, the token at which your model stops",
     "prompt_merges_with_reply": "pairs have a prompt whose last characters join the reply's first "
     "token, so the model is given other tokens at inference. End prompts before any space",
 }

@@ -1,4 +1,4 @@
-"""Drop pairs that can teach nothing."""
+"""Trim replies, and drop pairs that can teach nothing."""
 
 import numpy as np
 import polars as pl
@@ -6,10 +6,20 @@ import pyarrow as pa
 
 from prefdata.formats.packs import SIDES
 from prefdata.measures import Replies, word_counts
-from prefdata.schema import ORDER, PAIR_KEY, TIED, Messages, mask_of, strings
+from prefdata.schema import (
+    SCORE_LEAD,
+    VERBATIM,
+    Messages,
+    flagged,
+    mask_of,
+    strings,
+    with_column,
+    with_identity,
+)
 from prefdata.steps.settings import CleanSettings
-from prefdata.support.spans import Mask, numbers
+from prefdata.support.spans import Mask, numbers, owners_of
 from prefdata.support.tally import Tally
+from prefdata.white_space import trimmed
 
 
 def drop_unusable(table: pa.Table, tally: Tally, settings: CleanSettings) -> pa.Table:
@@ -20,23 +30,24 @@ def drop_unusable(table: pa.Table, tally: Tally, settings: CleanSettings) -> pa.
         "empty_prompt": ~prompt.any_per_row(prompt.has_role("user") & says),
         "empty_response": _has_a_blank_side(table),
         "identical_responses": _are_identical(table),
-        "equal_scores": numbers(table[TIED]) & (not settings.keep_equal_scores),
+        "equal_scores": (numbers(table[SCORE_LEAD]) == 0) & (not settings.keep_equal_scores),
     }
-    return tally.drop(table, reasons)
+    return _with_trimmed_replies(tally.drop(table, reasons), tally)
 
 
-def drop_duplicates(table: pa.Table, tally: Tally) -> pa.Table:
-    """Keep the first of each set of equal pairs, and none of a pair labelled both ways."""
-    place = pl.col(ORDER).rank("ordinal")  # The copies that `sample` makes share their order.
-    flags = (
-        pl.DataFrame(table.select(["id", PAIR_KEY, ORDER]))
-        .with_columns(place)
-        .select(
-            contradictory_labels=pl.col("id").n_unique().over(PAIR_KEY) > 1,
-            duplicate=pl.col(ORDER) != pl.col(ORDER).min().over("id"),
-        )
-    )
-    return tally.drop(table, {flag.name: mask_of(flag) for flag in flags})
+def _with_trimmed_replies(table: pa.Table, tally: Tally) -> pa.Table:
+    is_changed, may_change = np.zeros(len(table), bool), ~flagged(table, VERBATIM)
+    for side in SIDES:
+        messages = Messages(table[side])
+        owners, texts = owners_of(messages.sizes), strings(messages.contents)
+        places = np.flatnonzero(messages.padded() & may_change[owners])
+        if len(places):
+            new = pl.Series(map(trimmed, texts.gather(places)))
+            is_changed[owners[places[mask_of(new != texts.gather(places))]]] = True
+            contents = texts.scatter(places, new).to_arrow()
+            table = with_column(table, side, messages.with_contents(contents))
+    tally.count("changed", "white_space_around_a_reply", is_changed.sum())
+    return with_identity(table) if is_changed.any() else table
 
 
 def _has_a_blank_side(table: pa.Table) -> Mask:

@@ -14,15 +14,19 @@ from prefdata.formats.packs import SIDES
 from prefdata.measures import FORMATTING, Replies, measured, with_word_counts, word_counts
 from prefdata.schema import (
     CONVERSATION_COLUMNS,
+    QUESTION,
     RESERVED,
     Messages,
     mask_of,
     with_column,
     with_identity,
     with_rc_partners,
+    without,
     without_bookkeeping,
 )
-from prefdata.support.spans import nest, numbers, one_array, owners_of
+from prefdata.sources.options import ReadOptions
+from prefdata.sources.reading import score_columns, with_score_leads
+from prefdata.support.spans import numbers, one_array, owners_of
 from prefdata.support.tally import Tally
 
 # Views that spare an expression from reaching into message lists. A map may assign to them.
@@ -56,6 +60,10 @@ def rewrites_text(expressions: Sequence[pl.Expr]) -> bool:
     return any(output_name(e) in (*TEXT_VIEWS, *CONVERSATION_COLUMNS) for e in expressions)
 
 
+def rewrites_replies(expressions: Sequence[pl.Expr]) -> bool:
+    return any(output_name(each).removesuffix("_text") in SIDES for each in expressions)
+
+
 def filter_rows(table: pa.Table, tally: Tally, *, condition: pl.Expr) -> pa.Table:
     (keep,) = evaluate(table, [condition])
     require(
@@ -69,7 +77,12 @@ def filter_rows(table: pa.Table, tally: Tally, *, condition: pl.Expr) -> pa.Tabl
 
 
 def map_rows(
-    table: pa.Table, tally: Tally, *, expressions: Sequence[pl.Expr], word_counter: str
+    table: pa.Table,
+    tally: Tally,
+    *,
+    expressions: Sequence[pl.Expr],
+    word_counter: str,
+    reading: ReadOptions,
 ) -> pa.Table:
     old_ids = numbers(table["id"])
     for result in evaluate(table, expressions):
@@ -86,8 +99,10 @@ def map_rows(
         else:
             table = with_column(table, result.name, values)
     if rewrites_text(expressions):
-        table = with_word_counts(with_identity(table), word_counter)
+        table = with_word_counts(with_identity(without(table, QUESTION)), word_counter)
         tally.count("changed", "text", (old_ids != numbers(table["id"])).sum())
+    if not set(score_columns(table, reading)).isdisjoint(map(output_name, expressions)):
+        table = with_score_leads(table, reading)
     return table
 
 
@@ -160,9 +175,8 @@ def _with_last_turn(column: pa.ChunkedArray, name: str, texts: pa.Array) -> pa.A
     rows, last = np.unique(owners_of(messages.sizes)[turns], return_index=True)
     picks = np.arange(len(messages.flat))
     picks[turns[last]] = len(picks) + rows
-    fields = dict(zip(messages.flat.type.names, messages.flat.flatten(), strict=True))
-    fields["content"] = pa.concat_arrays([messages.contents, texts.cast(pa.string())]).take(picks)
-    return nest(pa.StructArray.from_arrays(list(fields.values()), list(fields)), messages.sizes)
+    contents = pa.concat_arrays([messages.contents, texts.cast(pa.string())])
+    return messages.with_contents(contents.take(picks))
 
 
 def _as_messages(table: pa.Table, name: str, values: pa.Array) -> pa.Array:

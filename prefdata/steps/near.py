@@ -14,9 +14,9 @@ import polars as pl
 import pyarrow as pa
 from rensa import RMinHash
 
+from prefdata.questions import hashes_of, normalised, questions_of
 from prefdata.schema import ORDER, PROMPT_GROUP, Messages, strings, with_column
 from prefdata.steps.settings import NearSettings
-from prefdata.steps.split import hashes_of, normalised, prompt_keys
 from prefdata.support.spans import Ints, numbers, offsets_of, owners_of
 from prefdata.support.tally import Tally
 
@@ -92,7 +92,7 @@ def _compared(table: pa.Table, settings: NearSettings) -> tuple[list[str], Ints,
     A split goes by the first user turn. To be dropped, a prompt must be alike in every turn.
     """
     if settings.action == "group":
-        texts, turns = prompt_keys(table["prompt"]), np.ones(len(table), np.int64)
+        texts, turns = questions_of(table), np.ones(len(table), np.int64)
     else:
         messages = Messages(table["prompt"])
         frame = pl.DataFrame({"row": owners_of(messages.sizes), "text": strings(messages.contents)})

@@ -1,32 +1,64 @@
-"""Tülu 3's rule for a contaminated prompt (Lambert et al., arXiv 2411.15124), on words."""
+"""Drop pairs that ask a test set's question, or that are near to one.
+
+For the latter we use Tülu 3's rule (Lambert et al., arXiv 2411.15124), on words.
+"""
 
 import functools
-from collections.abc import Iterable
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from prefdata.questions import hashes_of, question_hashes, shorter_questions
 from prefdata.schema import Messages, strings
-from prefdata.steps.split import drop_prompts
 from prefdata.support.spans import Ints, Mask, Spans, offsets_of, owners_of
 from prefdata.support.tally import Tally
-from prefdata.words import HAN_OR_KANA
+from prefdata.words import HAN_OR_KANA, UNSPACED
 
 _N = 8
-_WORD = rf"[{HAN_OR_KANA}]|[\w--[{HAN_OR_KANA}]]+"
+_WORD = rf"[{HAN_OR_KANA}{UNSPACED}]|[\w--[{HAN_OR_KANA}{UNSPACED}]]+"
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-def as_lines(keys: Iterable[str]) -> Ints:
-    """The distinct `prompt_keys`, as bytes that a manifest describes by their hash."""
-    return np.frombuffer("\n".join(sorted(set(keys))).encode(), np.uint8)
+class Tested(NamedTuple):
+    """What some test sets ask."""
+
+    questions: list[str]
+    hashes: Ints
+    others: Ints  # Hashes of what else those questions may be.
+
+    def context(self, *, with_texts: bool) -> dict[str, Ints]:
+        """For the steps here. A manifest describes each array by its hash."""
+        context = {"hashes": self.hashes}
+        if len(others := np.setdiff1d(self.others, self.hashes)):
+            context["others"] = others
+        if with_texts:
+            context["tests"] = np.frombuffer("\n".join(self.questions).encode(), np.uint8)
+        return context
 
 
-def drop_overlapping(table: pa.Table, tally: Tally, *, hashes: Ints, tests: Ints) -> pa.Table:
+def tested_question(table: pa.Table, hashes: Ints, others: Ints | None = None) -> Ints:
+    """The hash by which each pair is found among these, or 0."""
+    own = question_hashes(table)
+    found = np.where(np.isin(own, hashes if others is None else np.append(hashes, others)), own, 0)
+    shorter = shorter_questions(table)
+    openings = hashes_of(each for questions in shorter.values() for each in questions)
+    is_tested = np.isin(openings, hashes)
+    found[owners_of(np.array(list(map(len, shorter.values())), int))[is_tested]] = openings[
+        is_tested
+    ]
+    return found
+
+
+def drop_tested(table: pa.Table, tally: Tally, **tested: Ints) -> pa.Table:
+    return tally.drop(table, {"prompt_in_eval_set": tested_question(table, **tested) > 0})
+
+
+def drop_overlapping(table: pa.Table, tally: Tally, *, tests: Ints, **tested: Ints) -> pa.Table:
     """Drop the test prompts, and pairs whose user turns cover over half of one with 8-grams."""
-    table = drop_prompts(table, tally, hashes=hashes)
+    table = drop_tested(table, tally, **tested)
     prompts, index = Messages(table["prompt"]), _index(tests.tobytes())
     is_user = prompts.has_role("user")
     grams, turns, _, _ = _ngrams(strings(prompts.contents).filter(is_user))

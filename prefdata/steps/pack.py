@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from prefdata.formats.context import Context
 from prefdata.formats.packs import CONTEXT_COLUMNS, KINDS, PAIR_FACTS, SIDES, pack_schema
-from prefdata.schema import group_numbers, is_kind, with_rc_partners
+from prefdata.schema import QUESTION, group_numbers, is_kind, with_rc_partners
+from prefdata.steps.contents import noting_contents
 from prefdata.steps.settings import PackSettings
 from prefdata.support.draws import uniform
 from prefdata.support.spans import Ints, Spans, nest, numbers, offsets_of, owners_of
@@ -54,7 +55,8 @@ def fill_packs(table: pa.Table, tally: Tally, settings: PackSettings) -> pa.Tabl
     schema = pack_schema(trajectories=CONTEXT_COLUMNS[0] in table.column_names)
     columns = _group_columns(table, forest, groups, order, schema)
     members = np.array([len(members) for members in packs], np.int64)
-    return pa.table([nest(column, members) for column in columns], schema=schema)
+    packed = pa.table([nest(column, members) for column in columns], schema=schema)
+    return noting_contents(packed, table) if QUESTION in table.column_names else packed
 
 
 def _grow_forest(table: pa.Table, groups: Ints) -> _Forest:

@@ -127,7 +127,8 @@ class SampleSettings(CheckedChoices):
                 f"Shares must be 0 or more, and not all 0, unlike {values}.",
             )
             require(
-                abs(sum(values) - 1) < 0.011 or not any(value % 1 for value in values),
+                any(abs(sum(values) / whole - 1) < 0.011 for whole in (1, 100))
+                or not any(value % 1 for value in values),
                 f"The shares {values} add up to {sum(values):g}. Make that 1, or give whole "
                 "numbers, as in 4 and 1.",
             )

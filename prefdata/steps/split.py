@@ -1,64 +1,88 @@
-"""Divide pairs by their first user turn, so that no prompt is on both sides of a split."""
+"""Divide pairs by their question, so that none is on both sides of a split."""
 
-import unicodedata
-from collections.abc import Iterable
+import base64
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
-from xxhash import xxh3_64_intdigest
 
-from prefdata.schema import PROMPT_GROUP, Messages, strings
+from prefdata.questions import hashes_of, questions_of, shorter_questions
+from prefdata.schema import PROMPT_GROUP, QUESTION, with_column
 from prefdata.steps.settings import SplitSettings
 from prefdata.support.draws import uniform
-from prefdata.support.spans import Ints, Mask
+from prefdata.support.spans import Ints
 from prefdata.support.tally import Tally
 
 PARTS = ("train", "eval", "sft")
-
-
-def prompt_keys(prompts: pa.Array | pa.ChunkedArray) -> list[str]:
-    """Each first user turn, without regard to case, spacing or Unicode form."""
-    turns = strings(Messages(prompts).user_turn(last=False)).fill_null("").to_list()
-    return list(map(normalised, turns))
-
-
-def normalised(text: str) -> str:
-    text = unicodedata.normalize("NFKC", text).casefold()
-    # No white space but the space is printable, and most texts need no splitting.
-    return text.strip() if text.isprintable() and "  " not in text else " ".join(text.split())
-
-
-def prompt_hashes(prompts: pa.Array | pa.ChunkedArray) -> Ints:
-    return hashes_of(prompt_keys(prompts))
-
-
-def hashes_of(keys: Iterable[str]) -> Ints:
-    return np.array([xxh3_64_intdigest(key.encode()) for key in keys], np.uint64)
+_MOST_WITH_ONE_QUESTION = 16  # An opening that more prompts share is a template.
+_OPENING = np.dtype([("opening", "<u8"), ("question", "<u8"), ("size", "<u4"), ("part", "u1")])
 
 
 def take_part(
-    table: pa.Table, tally: Tally, settings: SplitSettings, *, part: str, depth: int
+    table: pa.Table,
+    tally: Tally,
+    settings: SplitSettings,
+    *,
+    part: str,
+    depth: int,
+    moved: Sequence[tuple[int, int]] = (),
 ) -> pa.Table:
-    """Return one part: "eval" has that share of the prompts, and "sft" that share of the rest.
+    """Return one part: "eval" has that share of the questions, and "sft" that share of the rest.
 
     `depth` counts earlier splits of the same rows, which must not repeat their draws.
     """
-    eval, sft, seed = settings.eval, settings.sft, settings.seed
-    keys = prompt_keys(table["prompt"])
+    questions = questions_of(table)
+    hashes, parts = hashes_of(questions), _drawn_parts(table, questions, settings, depth)
+    if new := dict(moved):
+        parts = np.fromiter(map(new.get, hashes.tolist(), parts), np.int64, len(table))
+    for number, name in enumerate(PARTS):
+        if name != part:
+            tally.set_aside(name, parts == number)
+    return with_column(table, QUESTION, hashes).filter(parts == PARTS.index(part))
+
+
+def _drawn_parts(
+    table: pa.Table, questions: list[str], settings: SplitSettings, depth: int
+) -> Ints:
     if PROMPT_GROUP in table.column_names:
         groups = table[PROMPT_GROUP].to_pylist()
-        keys = [group or key for group, key in zip(groups, keys, strict=True)]
-    held_out = uniform(keys, seed, f"split/{depth}/eval") < eval
-    for_sft = ~held_out & (uniform(keys, seed, f"split/{depth}/sft") < sft if sft else False)
-    parts: dict[str, Mask] = {"train": ~held_out & ~for_sft, "eval": held_out, "sft": for_sft}
-    for name in PARTS:
-        if name != part:
-            tally.set_aside(name, parts[name])
-    return table.filter(parts[part])
+        questions = [group or own for group, own in zip(groups, questions, strict=True)]
+    parts = np.zeros(len(table), np.int64)
+    for name in ("sft", "eval"):
+        if share := getattr(settings, name):
+            draws = uniform(questions, settings.seed, f"split/{depth}/{name}")
+            parts[draws < share] = PARTS.index(name)
+    return parts
 
 
-def drop_prompts(table: pa.Table, tally: Tally, *, hashes: Ints) -> pa.Table:
-    """Drop pairs whose prompt is among `hashes`, which `prompt_hashes` made of another set."""
-    return tally.drop(
-        table, {"prompt_in_eval_set": np.isin(prompt_hashes(table["prompt"]), hashes)}
-    )
+def list_openings(table: pa.Table, settings: SplitSettings, depth: int) -> str:
+    """Whatever each pair's question may be. A prompt may end with words that open both replies."""
+    questions, shorter = questions_of(table), shorter_questions(table)
+    openings = [[own, *shorter[row]] for row, own in enumerate(questions)]
+    counts = list(map(len, openings))
+    listed = np.empty(sum(counts), _OPENING)
+    listed["opening"] = hashes_of(each for own in openings for each in own)
+    listed["question"] = hashes_of(questions).repeat(counts)
+    listed["size"] = np.repeat(list(map(len, questions)), counts)
+    listed["part"] = _drawn_parts(table, questions, settings, depth).repeat(counts)
+    return base64.b64encode(listed.tobytes()).decode()
+
+
+def join_openings(listed: list[str], settings: SplitSettings, depth: int) -> list[dict[str, Any]]:
+    """Prompts that may be one question all go to the part of the shortest."""
+    parts = [np.frombuffer(base64.b64decode(each), _OPENING) for each in listed]
+    sharing = pl.len().over("opening").is_between(2, _MOST_WITH_ONE_QUESTION)
+    links = pl.DataFrame(np.concatenate(parts)).unique().filter(sharing).sort("size", "question")
+    links, leader = links.with_row_index("leader"), pl.col("leader")
+    while not links.equals(
+        wider := links.with_columns(leader.min().over("opening")).with_columns(
+            leader.min().over("question")
+        )
+    ):
+        links = wider
+    moved = links.select("question", pl.col("part").gather(leader)).unique()
+    return [
+        {"moved": moved.filter(np.isin(moved["question"], own["question"])).rows()} for own in parts
+    ]

@@ -11,8 +11,11 @@ import pyarrow as pa
 from prefdata.formats.manifest import ENDING
 from prefdata.formats.packs import CONTEXT_COLUMNS, SIDES, meets
 from prefdata.measures import Replies, answer_words, word_counts
+from prefdata.questions import question_hashes
 from prefdata.schema import (
+    LEANS,
     ORDER,
+    QUESTION,
     RESERVED,
     Messages,
     group_numbers,
@@ -80,8 +83,9 @@ def tokenize_pairs(
     texts = render_table(table, renderer, has_control, tally)
     encoded = texts.encode(encoder, tally, for_sft=chosen_only)
     words = _words(table, texts, word_counter)
-    kept = ("id", "kind", "weight", "direction", "word_limit", FILE, LINE, ROW, ORDER)
+    kept = ("id", "kind", "weight", "direction", "word_limit", FILE, LINE, ROW, ORDER, LEANS)
     result = table.select([name for name in kept if name in table.column_names])
+    result = with_column(result, QUESTION, question_hashes(table))
     empty_prompt, empty_response = np.zeros((2, len(table)), bool)
     for side, chats, own_words in zip(SIDES, texts.side_chats.T, words, strict=True):
         prompt, response = encoded.prompts[chats], encoded.responses[chats]
@@ -174,6 +178,9 @@ def _count_doubts(table: pa.Table, texts: Chats, encoded: Encoded, tally: Tally)
         figures.update(ENDING + texts.endings[chat] for chat in np.unique(sides).tolist())
         figures["no_ending"] = (encoded.ending_lengths[sides] == 0).all(axis=1).sum()
         figures["prompt_merges_with_reply"] = encoded.stepped_back[sides[:, 0]].sum()
+    else:
+        is_open = np.array([not ending.strip() for ending in texts.endings])
+        figures["template_writes_no_ending"] = is_open[sides].all(axis=1).sum()
     for name, count in figures.items():
         tally.count("figures", name, count)
 

@@ -27,6 +27,8 @@ OF_REPLIES = {
     f"Qwen3's does with {NO_THINKING}, that makes the block part of the prompt",
     "text_altered": "replies have text that the chat template changes or leaves out, as some do "
     "beside a tool call. See them with `prefdata show`, or pass another --chat-template",
+    "lost_system_text": "replies follow a system message whose text is lost: the chat template "
+    "leaves it out. Pass a --chat-template that prints it",
     "lost_tools": "replies follow tool definitions or calls that the chat template leaves out. "
     "Pass a --chat-template that prints them",
 }

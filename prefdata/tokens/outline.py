@@ -54,6 +54,7 @@ def outline_of(
         calls = any("tool_calls" in dict(message.fields) for message in response)
         lost += altered * calls  # Beside a call, text is printed whole or not at all.
     is_shortened = any(_letters(answer) not in _letters(text[start:]) for answer in altered)
+    doubts += ["lost_system_text"] * renderer.lacks_system_text(frame.prompt, text)
     doubts += ["lost_tools"] * _loses_tools(renderer, frame)
     if place == start and (
         empty := _empty_block(renderer, text, context[-1] if context else start, said[-1][1])

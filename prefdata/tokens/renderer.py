@@ -132,7 +132,7 @@ class Renderer:
             asking = text if splice.asking == splice.prompt else splice.asking.format(*contents)
             return Frame(prompt, extras, text, asking, splice.ending, splice)
         asking = self.render(prompt, extras, add_generation_prompt=True)
-        answered = self.render((*prompt, Message("assistant", _MARKER)), extras)
+        answered = self._answered(prompt, (Message("assistant", _MARKER),), extras)
         text, _, ending = _divide(asking, answered, _MARKER)
         return Frame(prompt, extras, text, asking, ending)
 
@@ -150,10 +150,29 @@ class Renderer:
         ):
             text = f"{frame.text}{splice.lead}{reply.content}{splice.ending}"
         else:
-            text = self.render((*frame.prompt, *response), frame.extras)
+            text = self._answered(frame.prompt, response, frame.extras)
         if any("tool_calls" in dict(message.fields) for message in response if message.fields):
             self._require_every_call(frame, response)
         return text.replace(_HIDDEN_CLOSING, CLOSING) if self.template.reasoning == "keep" else text
+
+    def _answered(self, prompt: Conversation, response: Conversation, extras: Extras) -> str:
+        """Some templates write the system text only while a user's turn is last. It stays there."""
+        text = self.render((*prompt, *response), extras)
+        if self.template.reasoning != "auto" or not self.lacks_system_text(prompt, text):
+            return text
+        asking, bare = (
+            self.render(each, extras, add_generation_prompt=True) for each in (prompt, prompt[1:])
+        )
+        return asking + text[len(bare) :] if text.startswith(bare) else text
+
+    def lacks_system_text(self, prompt: Conversation, text: str) -> bool:
+        has_one = len(prompt) > 1 and prompt[0].role == "system"
+        return has_one and self._drops_system_text and prompt[0].content.strip() not in text
+
+    @functools.cached_property
+    def _drops_system_text(self) -> bool:
+        chat = (Message("system", _THOUGHT), _QUESTION, Message("assistant", _MARKER))
+        return _MARKER in (text := self._probe(chat)) and _THOUGHT not in text
 
     def render(
         self, chat: Conversation, extras: Extras = NO_EXTRAS, *, add_generation_prompt: bool = False
@@ -332,6 +351,8 @@ class Renderer:
 
     def _learn_splice(self, roles: tuple[str, ...], arguments: str | None) -> Splice | None:
         conditions, reply = Conditions(), placeholder(len(roles))
+        if roles[:1] == ("system",) and self._drops_system_text:
+            return None
         try:
             asking, answered = self._on_placeholders(roles, arguments, conditions)
         except Exception:  # Plain Jinja then meets the fault, and reports it for each row.

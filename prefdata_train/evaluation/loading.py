@@ -184,12 +184,15 @@ def _load(name: str, precision: str, trust: bool, tokenizer: Any, *, reward: boo
     options |= {"dtype": DTYPES[precision], "trust_remote_code": trust}
     if reward and adapter:  # It holds no configuration of its own.
         options["num_labels"] = 1
-    model, missing = load_weights(base, config, reward=reward, **options)
+    peft: Any = import_extra("peft", "train") if adapter else None
+    keys = peft.load_peft_weights(name, "cpu") if adapter else ()
+    saved = {part for key in keys for part in key.split(".")}
+    # On the other class of a multimodal family, an adapter would find no layer, and do nothing.
+    text_only = bool(adapter) and saved.isdisjoint(("language_model", "text_model"))
+    model, missing = load_weights(base, config, reward=reward, text_only=text_only, **options)
     if reward and adapter:
         model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
     if adapter:
-        peft = import_extra("peft", "train")
-        saved = {part for key in peft.load_peft_weights(name, "cpu") for part in key.split(".")}
         missing = [key for key in missing if key.split(".")[0] not in saved]
         model = peft.PeftModel.from_pretrained(model, name).merge_and_unload()
     remedy = "If it is a policy, pass its starting model as --reference." * reward

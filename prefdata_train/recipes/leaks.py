@@ -1,34 +1,25 @@
-"""Refuse to test a model on the pairs that it is trained on."""
+"""Refuse to test a model on questions that it is trained on."""
 
 from collections.abc import Sequence
 
+from prefdata.audit.leaks import questions_of_set, trained_among
 from prefdata.errors import require
-from prefdata.formats.manifest import PACK_FOLDERS
-from prefdata.formats.sets import EvalSetFile, header_of
-from prefdata.formats.shards import files_in, open_shards, read_row_groups
+from prefdata.formats.sets import header_of
+from prefdata.formats.shards import open_shards
 from prefdata_train.objectives import OBJECTIVES
 from prefdata_train.recipes.commands import Command, listed
 
 
 def require_unseen_sets(commands: Sequence[Command]) -> None:
-    """Sets from a recipe's own split cannot fail this, but those from other inputs can."""
     paths = {path for command in commands for path in listed(command.values.get("evalsets", []))}
-    tested = {
-        path: set(EvalSetFile(path).facts()["id"].to_pylist()) for path in paths if header_of(path)
-    }
+    tested = {path: questions_of_set(path) for path in sorted(paths) if header_of(path)}
     for fit in (command for command in commands if command.name == "fit"):
         shards = open_shards(fit.values["shards"])
-        split = OBJECTIVES[fit.values["objective"]].split
-        seen: dict[str, set[str]] = {path: set() for path in tested}
-        for file in files_in(shards, PACK_FOLDERS[split]):
-            for packs in read_row_groups(file, columns=["pairs"]):
-                ids = packs["pairs"].flatten().flatten().field("id").to_pylist()
-                for path in tested:
-                    seen[path] |= tested[path].intersection(ids)
-        for path, ids in seen.items():
+        for path, questions in tested.items():
+            seen = trained_among(questions, shards, OBJECTIVES[fit.values["objective"]].split)
             require(
-                not ids,
-                f"{len(ids):,} of the {len(tested[path]):,} pairs in {path} are trained on in "
+                not seen,
+                f"{seen:,} of the {len(questions):,} questions in {path} are trained on in "
                 f"{fit.values['shards']}. Name their source as `exclude_prompts` under [prepare], "
-                "and choose another --out.",
+                "give every model the same `seed` and `eval_fraction`, and choose another --out.",
             )

@@ -8,11 +8,11 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
-def completion(text, finish_reason="stop", refusal=None):
+def completion(text, finish_reason="stop", refusal=None, prompt_tokens=10):
     message = {"role": "assistant", "content": text, "refusal": refusal}
     body = {
         "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
-        "usage": {"prompt_tokens": 10, "completion_tokens": 3},
+        "usage": {"prompt_tokens": prompt_tokens, "completion_tokens": 3},
     }
     return 200, {}, json.dumps(body)
 

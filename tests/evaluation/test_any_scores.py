@@ -129,3 +129,20 @@ def test_best_of_n_is_rewardbench_2s_rule():
     figures = prefdata.report(rows)
     assert value(figures, "best_of_n_accuracy") == pytest.approx(sum(map(credit, rows[1:])) / 79)
     assert "Best of n leaves out 1 prompts" in " ".join(figures["notes"])
+
+
+def test_a_data_sets_own_scores_are_not_taken_for_the_models(tmp_path, command):
+    rows = [
+        row
+        | {"score_chosen": 9, "score_rejected": 1}
+        | {f"{side}_reward": len(row[side].split()) for side in ("chosen", "rejected")}
+        for row in random_pairs(100)
+    ]
+    assert value(prefdata.report(rows), "picks_longer") == 1
+
+    both = [row | {"chosen_score": 9, "rejected_score": 1} for row in rows]
+    file = write_jsonl(tmp_path / "scores.jsonl", both)
+    flags = "--column chosen_score=chosen_reward --column rejected_score=rejected_reward"
+    assert flags in command("report", file, status=1).err
+    printed = command("report", file, *flags.split(), "--json")
+    assert value(json.loads(printed.out), "picks_longer") == 1 and not printed.err

@@ -59,6 +59,7 @@ def test_a_judge_that_favours_a_position_gives_no_win(judge, server):
         ("unparseable", "It ends with:\n> Verdict: A"),
         ("unparseable", 'It ends with:\n"Verdict: A"'),
         ("cut_off", completion("Verdict: A", "length")),
+        ("cut_off", completion("Verdict: A", "repetition")),
         ("empty", "<think>Perhaps\nVerdict: A"),
         ("empty", completion([{"type": "thinking", "thinking": "Verdict: A"}])),
         ("refused", completion([{"type": "refusal", "refusal": "No."}])),
@@ -318,3 +319,22 @@ def test_an_address_that_azure_would_not_answer_is_refused_before_any_request(pa
     prefdata.Server("https://made-up.openai.azure.com/openai/v1/", "mine")
     with pytest.raises(prefdata.PrefdataError, match=message):
         prefdata.Server(f"https://made-up.openai.azure.com{path}", "mine")
+
+
+@pytest.mark.parametrize(("words", "kept"), [(6000, 4096), (2100, 2050), (1900, 2048), (900, 600)])
+def test_a_verdict_on_a_prompt_that_the_server_cut_is_neither_used_nor_cached(
+    judge, server, words, kept
+):
+    def reading_at_most(tokens):
+        def answer(body):
+            sent = sum(len(message["content"]) for message in body["messages"]) // 4
+            return completion(competent(body), prompt_tokens=min(sent, tokens))
+
+        return answer
+
+    replies = ["good", "good " * words], ["bad", "bad"]
+    server.script = reading_at_most(kept)
+    rows, printed = judge(*replies)
+    assert len(rows) == 1 and "skipped: prompt_cut_by_server" in printed.out
+    server.script = reading_at_most(10**6)
+    assert len(judge(*replies, "--overwrite")[0]) == 2

@@ -268,3 +268,32 @@ def test_a_reward_export_takes_off_the_endings_as_poet_does(llama, exported, tmp
     assert whole.poet().to_trl("reward").to_list() == expected
     shards = whole.poet().pack().write(tmp_path / "shards")
     assert sorted(exported(shards, "trl-reward").to_list(), key=str) == sorted(expected, key=str)
+
+
+def test_text_reaches_a_model_with_a_processor_as_the_same_ids(prepared, exported, llama, tmp_path):
+    import transformers
+
+    class Processor(transformers.ProcessorMixin):
+        def __init__(self, tokenizer=None, chat_template=None):
+            super().__init__(tokenizer, chat_template=chat_template)
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(llama)
+    trainer = trl.DPOTrainer(
+        llama,
+        args=trl.DPOConfig(tmp_path, **SETTINGS),
+        train_dataset=exported(prepared("poet"), "trl-dpo"),
+        processing_class=Processor(tokenizer, tokenizer.chat_template),
+    )
+    assert their_pairs(trainer) == our_pairs(oracle.flat_pairs(prepared("poet")))
+
+
+def test_margins_from_csv_are_numbers_and_an_export_says_that_it_lacks_them(
+    llama, tmp_path, warned
+):
+    (tmp_path / "pairs.csv").write_text("prompt,chosen,rejected,margin\nsun,a,b,0.5\nmoon,a,b,\n")
+    pairs = prefdata.read(tmp_path / "pairs.csv").tokenize(llama)
+    assert list(pairs.to_trl("reward")["margin"]) == [0.5, 0]
+    prefdata.export(
+        pairs.pack().write(tmp_path / "out"), format="trl-reward", out=tmp_path / "x.parquet"
+    )
+    assert any("`margin` is left out" in warning for warning in warned)

@@ -13,6 +13,8 @@ CASES = Path(__file__).parents[3] / "shared/cases"
 EXPECTED = CASES / "expected.json"
 pytestmark = pytest.mark.skipif(not EXPECTED.exists(), reason=f"no cases at {CASES}")
 CASE = json.loads(EXPECTED.read_text()) if EXPECTED.exists() else {}
+if (MORE := CASES / "open/expected.json").exists():
+    CASE |= {f"open/{name}": case for name, case in json.loads(MORE.read_text()).items()}
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASE.items() if "pairs" in case])

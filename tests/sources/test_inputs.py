@@ -1,5 +1,4 @@
 import datetime
-import logging
 
 import datasets
 import pandas as pd
@@ -161,19 +160,11 @@ def test_a_folder_within_a_data_set_and_settings_for_one_input(tmp_path):
         prompts(f"{tmp_path}:split=train,confg=a")
 
 
-def test_an_evaluation_set_has_a_split_of_its_own(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("prefdata"), "propagate", True)
+def test_an_evaluation_set_has_a_split_of_its_own(tmp_path):
     write_splits(tmp_path, "{}.jsonl")
     pairs = prefdata.read([pair("train_prefs"), pair("test_prefs")])
-    with pytest.raises(PrefdataError, match="add :split=test_prefs to the evaluation set's name"):
-        pairs.exclude_prompts(tmp_path)
-    assert [p[-1] for p, _, _ in texts(pairs.exclude_prompts(f"{tmp_path}:split=test_prefs"))] == [
-        "train_prefs"
-    ]
-    write_jsonl(tmp_path / "train.jsonl", ROWS)
-    with caplog.at_level(logging.WARNING, "prefdata"):
-        pairs.exclude_prompts(tmp_path)
-    assert "reading the split 'train'" in caplog.text
+    for own, left in (("", "train_prefs"), (":split=train_prefs", "test_prefs")):
+        assert [p[-1] for p, _, _ in texts(pairs.exclude_prompts(f"{tmp_path}{own}"))] == [left]
 
 
 def test_a_pipeline_reads_nothing_until_it_is_run(tmp_path):

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pytest
 
 import prefdata
-from prefdata.pipeline import read_prompt_keys
+from prefdata.pipeline import plan_of
+from prefdata.pipeline import tested_in as questions_in
 from tests.sources.support import BAD, GOOD, RIGHT, Q, both_ways
 from tests.support import assistant, drops, pair, system, texts, user
 
@@ -142,8 +143,7 @@ def test_a_known_set_reads_with_no_options_and_no_warning(name, form, warnings, 
 
 @pytest.mark.parametrize("name", ["SHP", "OpenAI's summaries", "Vertex", "Bedrock", "Label Studio"])
 def test_a_known_sets_prompts_can_be_excluded(name):
-    found = read_prompt_keys((both_ways(SETS[name]),))
-    assert found == read_prompt_keys(([{"prompt": Q}],))
+    assert questions_in([both_ways(SETS[name])], plan_of(prefdata.read())).questions == [Q.lower()]
 
 
 def test_naming_helpsteers_label_keeps_its_scale():

@@ -1,16 +1,11 @@
 """Where the prompt ends and the responses begin."""
 
-import pyarrow as pa
 import pytest
 
 import prefdata
 from prefdata.engine.plan import Plan
 from prefdata.sources.options import ReadOptions
-from prefdata.sources.reading import read_piece
-from prefdata.sources.rows import Piece
 from prefdata.sources.selection import Selection
-from prefdata.sources.survey import survey
-from prefdata.support.tally import Tally
 from tests.sources.support import BAD, GOOD, RIGHT, Q
 from tests.sources.test_known_sets import SETS
 from tests.support import assistant, drops, pair, system, texts, user
@@ -52,10 +47,7 @@ def test_a_conversation_that_goes_on_past_the_prompt_is_not_passed_over(warnings
 def test_a_repeated_prompt_is_removed_and_counted():
     rows = [pair(Q, f"{Q} {GOOD}", f"{Q}{BAD}")] * 9 + [pair(Q, GOOD, BAD)]
     assert texts(prefdata.read(rows)) == [RIGHT] * 10
-    table, tally = pa.Table.from_pylist(rows), Tally("read")
-    habits = survey("rows", "arrow", table.to_batches()[0], ReadOptions()).habits
-    list(read_piece(Piece("rows", habits), table, ReadOptions(), tally))
-    assert tally.sections["changed"] == {"prompt_removed_from_responses": 9}
+    assert prefdata.read(rows).counts()[0]["changed"] == {"prompt_removed_from_responses": 9}
 
 
 @pytest.mark.parametrize(

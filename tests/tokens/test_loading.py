@@ -15,7 +15,15 @@ import prefdata
 from prefdata import PrefdataError, cli
 from prefdata.tokens.describe import describe
 from tests.mock_hub import TOKEN, hub  # noqa: F401
-from tests.support import CHATML, assistant, pair, save_toy_tokenizer, user, write_jsonl
+from tests.support import (
+    CHATML,
+    assistant,
+    pair,
+    reference_tokenizer,
+    save_toy_tokenizer,
+    user,
+    write_jsonl,
+)
 
 
 def files_of(folder):
@@ -116,3 +124,40 @@ def test_mistrals_wrong_word_pattern_is_warned_of_until_mended(tmp_path, monkeyp
 
     follow_the_remedy(said("model"), "model")
     assert "Mistral" not in said("copy")
+
+
+TURNS = (
+    "{% for m in messages if m.role != 'system' %}[{{ m.role }}]SYSTEM{{ m.content }}END"
+    "{% endfor %}{% if add_generation_prompt %}[assistant]{% endif %}"
+)
+WHILE_LAST = "{{ messages[0].content if loop.last and m.role == 'user' and messages[1] == m }}"
+
+
+def with_template(tmp_path, toy_tokenizer, system, end, **settings):
+    (tmp_path / "t.jinja").write_text(TURNS.replace("SYSTEM", system).replace("END", end))
+    pairs = prefdata.read([pair("Why?", "Rain.", "No.", system="Be brief. ")])
+    (row,) = (
+        pairs.tokenize(toy_tokenizer, chat_template=tmp_path / "t.jinja", **settings)
+        .collect()
+        .to_pylist()
+    )
+    return [
+        reference_tokenizer(toy_tokenizer).decode(row[f"chosen_{part}"])
+        for part in ("prompt_ids", "ids")
+    ]
+
+
+def test_system_text_that_inference_has_is_kept_in_training(tmp_path, toy_tokenizer, warned):
+    found = with_template(tmp_path, toy_tokenizer, WHILE_LAST, "<|im_end|>")
+    assert found == ["[user]Be brief. Why?<|im_end|>[assistant]", "Rain.<|im_end|>"] and not warned
+
+
+@pytest.mark.parametrize(("system", "reasoning"), [("", "auto"), (WHILE_LAST, "template")])
+def test_system_text_that_is_lost_is_counted(tmp_path, toy_tokenizer, warned, system, reasoning):
+    with_template(tmp_path, toy_tokenizer, system, "<|im_end|>", reasoning=reasoning)
+    assert any(w.startswith("2 replies follow a system message whose text is lost") for w in warned)
+
+
+def test_a_template_that_ends_no_reply_is_named(tmp_path, toy_tokenizer, warned):
+    with_template(tmp_path, toy_tokenizer, WHILE_LAST, "")
+    assert [w for w in warned if "no ending" in w and "--chat-template" in w]

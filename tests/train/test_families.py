@@ -2,6 +2,7 @@
 
 import functools
 import json
+import shutil
 
 import numpy as np
 import peft
@@ -15,6 +16,7 @@ import prefdata
 import prefdata_train
 from prefdata_train.cli import main
 from prefdata_train.config import FitSettings
+from prefdata_train.evaluation import loading
 from prefdata_train.families import loader_for
 from prefdata_train.forward.scorer import Scorer
 from prefdata_train.model import choose_trained_parts
@@ -30,6 +32,13 @@ def save(family, folder):
     if family == "mistral3":
         text = tiny.make_config("mistral").to_dict()
         vision = VISION | {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 8}
+    elif family == "qwen3_5":
+        rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [1, 0, 0]}
+        layers = {"layer_types": ["full_attention"] * 2, "num_hidden_layers": 2}
+        text = tiny.make_config(
+            "qwen3_5_text", num_key_value_heads=2, head_dim=8, rope_parameters=rope, **layers
+        ).to_dict()
+        vision = VISION | {"depth": 1, "num_heads": 2, "out_hidden_size": 32}
     else:
         rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}
         text = tiny.make_config(
@@ -71,7 +80,7 @@ def test_a_family_with_no_classifier_becomes_a_reward_model(fit, shards, tmp_pat
         assert row["chosen_score"] == pytest.approx(rewards[row["id"]][0], abs=1e-4)
 
 
-@pytest.mark.parametrize("family", ["mistral3", "qwen3_vl"])
+@pytest.mark.parametrize("family", ["mistral3", "qwen3_vl", "qwen3_5"])
 def test_a_multimodal_checkpoint_trains_on_text_and_stays_whole(
     fit, shards, tmp_path, family, warnings
 ):
@@ -106,6 +115,41 @@ def test_lora_leaves_towers_and_routers_alone(fit, tmp_path, family):
     assert not [
         name for name in adapted if any(part in name for part in ("vis", "projector", "router"))
     ]
+
+
+@pytest.mark.parametrize("family", ["qwen3_5", "llama4", "mllama"])
+def test_a_family_with_a_class_for_text_alone_is_loaded_whole(family):
+    config = transformers.AutoConfig.for_model(family)
+    assert loader_for(config, reward=False) is transformers.AutoModelForImageTextToText
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+def test_an_adapter_works_on_the_class_that_it_was_trained_on(fit, tmp_path, monkeypatch, is_older):
+    start = save("qwen3_5", tmp_path / "start")
+    auto = transformers.AutoModelForImageTextToText
+    with monkeypatch.context() as patch:
+        if is_older:
+            auto = transformers.AutoModelForCausalLM
+            patch.setattr("prefdata_train.model.loader_for", lambda *_, **__: auto)
+        run = fit(
+            "plain", model=start, lora_rank=2, epochs=2, learning_rate=0.1, checkpoint_every=1
+        )
+    ids = torch.arange(3, 12)[None]
+    expected = peft.PeftModel.from_pretrained(auto.from_pretrained(start), run / "model")(
+        ids
+    ).logits
+    assert (expected - auto.from_pretrained(start)(ids).logits).abs().max() > 1e-2
+    loaded = loading._load(str(run / "model"), "fp32", False, None, reward=False)
+    torch.testing.assert_close(loaded(ids).logits, expected, atol=1e-4, rtol=0)
+
+    if is_older:  # Its run resumes too.
+        record = json.loads((run / "run.json").read_text())
+        del record["identity"]["text_only"]
+        (run / "run.json").write_text(json.dumps(record))
+        before = load_file(run / "model/adapter_model.safetensors")
+        shutil.rmtree(run / "model")
+        fit("plain", model=start, lora_rank=2, epochs=2, learning_rate=0.1, checkpoint_every=1)
+        torch.testing.assert_close(load_file(run / "model/adapter_model.safetensors"), before)
 
 
 @pytest.mark.parametrize("family", ["qwen3_moe", "qwen2_moe", "olmoe"])

@@ -13,6 +13,7 @@ import pytest
 
 import prefdata
 import prefdata_train
+from prefdata.questions import questions_of
 from prefdata_train.cli import main
 from tests.evaluation.conftest import server  # noqa: F401
 from tests.support import write_jsonl
@@ -223,7 +224,7 @@ def test_settings_reach_the_steps_that_they_are_for(recipe, capsys):
 
 def test_sets_that_hold_training_pairs_are_refused(recipe, steps, capsys):
     assert main(["run", "recipe.toml", "--out", "o", "--set", "evalset.inputs=pairs.jsonl"]) == 1
-    assert "of the 30 pairs in o/sets.parquet are trained on" in capsys.readouterr().err
+    assert "of the 30 questions in o/sets.parquet are trained on" in capsys.readouterr().err
     assert steps[-1][0] == "evalset"
 
 
@@ -243,3 +244,19 @@ def test_python_runs_a_recipe_and_gets_its_report(recipe, steps):
     figures = prefdata_train.run(recipe, "out", set=overrides, only=name)
     assert list(figures["metrics"]["accuracy"]) == [name]
     assert '{"a": [true]}' in steps[0] and len(tiny.metrics_of(Path("out", name, "run"))) == 1
+
+
+def test_a_model_that_reads_verbatim_holds_out_the_same_questions(recipe, steps, tmp_path):
+    rows = [
+        {
+            side: f"\n\nHuman: {n // 3}\n\nAssistant: {n}\n\nHuman: sun\n\nAssistant: {side}"
+            for side in ("chosen", "rejected")
+        }
+        for n in range(90)
+    ]
+    (tmp_path / "pairs.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    flags = setting_flags("models.plain.prepare.verbatim=true", "prepare.eval_fraction=0.3")
+    main(["run", "recipe.toml", "--out", "o", "--only", "plain", *flags])
+    held_out = (prefdata.open_shards(f"o/{name}/shards").held_out() for name in ("start", "plain"))
+    ours, theirs = ({q for rows in each for q in questions_of(rows)} for each in held_out)
+    assert ours == theirs and ours and "fit" in [step[0] for step in steps]

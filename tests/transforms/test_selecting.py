@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import prefdata
 from prefdata import PrefdataError, transforms
-from prefdata.steps.split import prompt_keys
+from prefdata.questions import questions_of
 from tests.support import assistant, drops, pair, random_pairs, texts, user, words_in
 
 ROWS = random_pairs(600)
@@ -188,4 +188,4 @@ def test_plain_functions_count_words_as_the_table_was_read(monkeypatch):
 def test_a_prompts_key_ignores_case_spacing_and_unicode_form(prompts):
     column = pa.array([[{"role": "user", "content": text}] for text in prompts])
     plain = (unicodedata.normalize("NFKC", text).casefold().split() for text in prompts)
-    assert prompt_keys(column) == list(map(" ".join, plain))
+    assert questions_of(pa.table({"prompt": column})) == list(map(" ".join, plain))

@@ -1,5 +1,6 @@
 """What a layout is: names for the columns it needs, and a function from a row to its pairs."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -22,10 +23,17 @@ class Pair(NamedTuple):
     chosen: Conversation  # One message of the assistant's, or a trajectory that starts with one.
     rejected: Conversation
     tools: str | None = None
-    tied: bool = False
+    score_lead: float = math.nan  # The chosen side's score less the other's.
     columns: Record | None = None  # Added to the row's own.
     change: str | None = None  # What was done to its text, to be counted.
     of_row: int | None = None  # How many pairs its row gave, if several. The reader sets it.
+    may_end_at: str | None = None  # A pattern, if the prompt is just what two texts start with.
+
+
+class Tie(NoPair):
+    """A row that calls its two responses equal, and so is a vote against either label."""
+
+    pair: Pair | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,7 @@ class FileHabits:
     saved_as_text: tuple[str, ...] = ()  # Columns in which message lists were saved as text.
     saved_lists: tuple[str, ...] = ()  # Likewise, lists of strings.
     sides_repeat_prompt: bool = False
+    joint: str | None = None  # The pattern between prompt and reply, in texts that hold both.
     has_styles: bool = False  # Each side is a list of RM-Bench's three styles.
     has_marked_turns: bool = False  # A prompt holds several turns, marked as in HelpSteer 2.
     # Options that the user need not give, as the values show them.

@@ -1,5 +1,6 @@
 """A chosen and a rejected side: text, messages, transcripts, or lists of any of them."""
 
+import math
 from collections.abc import Iterator
 from itertools import product
 from typing import Any
@@ -17,7 +18,8 @@ def _side_names(side: str, *others: str) -> tuple[str, ...]:
 
 
 def _score_names(side: str) -> tuple[str, ...]:
-    names = (f"score_{side}", f"{side}_score", f"{side}_rating", f"rating_{side}", f"{side}_reward")
+    names: tuple[str, ...] = (f"score_{side}", f"{side}_score", f"{side}_rating", f"rating_{side}")
+    names += (f"{side}_reward", f"reward_{side}", f"{side}_rewards", f"rewards_{side}")
     return (*names, f"metadata.{'|'.join(names)}")
 
 
@@ -25,7 +27,7 @@ def _pairs(row: Row) -> Iterator[Pair]:
     chosen, rejected = row.get("chosen"), row.get("rejected")
     names = row.name("chosen"), row.name("rejected")
     if not (_is_several(chosen) or _is_several(rejected)):
-        yield pair_of(row, chosen, rejected, names, tied=has_equal_scores(row))
+        yield pair_of(row, chosen, rejected, names, score_lead=score_lead(row))
         return
     sides = [side if _is_several(side) else [side] for side in (chosen, rejected)]
     if sum(map(len, sides)) > MAX_RESPONSES:
@@ -48,7 +50,7 @@ def _is_several(side: Any) -> bool:
     )
 
 
-def scores_of(row: Row) -> list[float | None]:
+def _scores_of(row: Row) -> list[float | None]:
     scores: list[float | None] = []
     for role in ("chosen_score", "rejected_score"):
         try:
@@ -60,11 +62,13 @@ def scores_of(row: Row) -> list[float | None]:
     return scores
 
 
-def has_equal_scores(row: Row) -> bool:
-    if "chosen_score" not in row.fields:
-        return False
-    chosen, rejected = scores_of(row)
-    return chosen is not None and chosen == rejected
+def score_lead(row: Row) -> float:
+    if "chosen_score" not in row.fields or row.options.ignores_labels:
+        return math.nan
+    chosen, rejected = _scores_of(row)
+    if chosen is None or rejected is None:
+        return math.nan
+    return 0.0 if chosen == rejected else chosen - rejected
 
 
 LAYOUTS = [

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
 from prefdata.sources.fields import Field
-from prefdata.sources.layouts.base import NoPair, Row
+from prefdata.sources.layouts.base import NoPair, Row, Tie
 from prefdata.sources.options import BadRow, UnclearLabel, UnknownLabel
 from prefdata.sources.values import NO_VALUE, decoded, label_of, number_of
 
@@ -18,6 +18,7 @@ RESPONSE_STEMS = (
 )
 MODEL_ROLES = ("model_a", "model_b")
 _TIE = re.compile(r"tie.*|draw|both.*|neither|equal|same")
+_NOT_CAST = re.compile(r"discard(ed)?|draft|pending|skip(ped)?|cancell?ed|rejected|deleted|invalid")
 _NUMBER = re.compile(r"[\d.,+-]+|true|false")
 _STEM = rf"(?:(?:{'|'.join(RESPONSE_STEMS)}|model|assistant|option|candidate)_?)?"
 _MARK = rf"{_STEM}([a-z]|\d|left|right|first|second)"
@@ -40,10 +41,12 @@ Places = Set[int | None]  # None is a tie.
 
 def winner_among(row: Row, responses: Sequence[Field]) -> int:
     """The place of the response that the row's label names. Several votes go by their majority."""
-    value = row.get("winner")
-    if isinstance(value, str) and value.startswith(("[{", "['", '["', "[]")):
-        value = decoded(value, row.name("winner"))
-    votes = list(_votes(value)) if isinstance(value, list | dict) else [value]
+    value = _unsaved(row.get("winner"), row.name("winner"))
+    # Argilla's flat export has the state of each vote in a column beside the votes.
+    states = _unsaved(row.record.get(f"{row.fields['winner'].name}.status"), "a status")
+    if isinstance(states, list) and isinstance(value, list) and len(states) == len(value):
+        value = [{"value": v, "status": state} for v, state in zip(value, states, strict=True)]
+    votes = list(votes_in(value)) if isinstance(value, list | dict) else [value]
     are_numbers = len(votes) > 1 and all(_NUMBER.fullmatch(label_of(vote)) for vote in votes)
     if are_numbers and not row.options.winner_values:
         raise UnclearLabel(
@@ -54,9 +57,14 @@ def winner_among(row: Row, responses: Sequence[Field]) -> int:
     if not tally:
         raise NoPair("no_label")
     place, count = tally[0]
-    if place is None or (len(tally) > 1 and tally[1][1] == count):
-        raise NoPair("tie")
+    if place is None or 2 * count <= len(votes):
+        raise Tie("tie")
     return place
+
+
+def _unsaved(value: Any, name: str) -> Any:
+    is_saved = isinstance(value, str) and value.startswith(("[{", "['", '["', "[]", "{'", '{"'))
+    return decoded(value, name) if is_saved else value
 
 
 def is_label_word(value: Any) -> bool:
@@ -87,19 +95,39 @@ def score_of(value: Any, name: str) -> float | None:
     return _FLAGS[label_of(value)] if is_word else number_of(value, name)
 
 
-def _votes(value: Any) -> Iterator[Any]:
-    """Each label in a list, or in Label Studio's annotations."""
-    if isinstance(value, list):
+def votes_in(value: Any) -> Iterator[Any]:
+    """Each label in a list, in Label Studio's annotations or in Argilla's responses."""
+    if (ranking := _ranking_in(value)) is not None:
+        best = min((rank for rank, _ in ranking), default=None)
+        firsts = [label for rank, label in ranking if rank == best]
+        yield from firsts if len(firsts) < 2 else ["tie"]
+    elif isinstance(value, list):
         for item in value:
-            yield from _votes(item)
+            yield from votes_in(item)
     elif not isinstance(value, dict):
         yield from [value] if label_of(value) else ()
     elif keys := [key for key in ("result", "value", "selected") if key in value]:
-        inner = value[keys[0]]
         is_void = value.get("was_cancelled") or value.get("type", "pairwise") != "pairwise"
-        yield from () if is_void else _votes(inner)
+        if not (is_void or _NOT_CAST.fullmatch(label_of(value.get("status")))):
+            yield from votes_in(value[keys[0]])
     else:
         yield str(value)
+
+
+def _ranking_in(value: Any) -> list[tuple[float, Any]] | None:
+    """One person's ranks and labels: a list of objects, or an object of two lists."""
+    if isinstance(value, dict) and all(isinstance(value.get(k), list) for k in ("rank", "value")):
+        ranked = list(zip(value["rank"], value["value"], strict=False))
+    elif isinstance(value, list) and value and all(map(_is_ranked, value)):
+        ranked = [(item["rank"], item["value"]) for item in value]
+    else:
+        return None
+    numbered = ((number_of(rank, "a rank"), label) for rank, label in ranked)
+    return [(rank, label) for rank, label in numbered if rank is not None]
+
+
+def _is_ranked(item: Any) -> bool:
+    return isinstance(item, dict) and item.keys() >= {"rank", "value"} and not _ranking_in(item)
 
 
 def _place(value: Any, responses: Sequence[Field], row: Row) -> int | None:

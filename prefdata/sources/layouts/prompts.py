@@ -8,6 +8,7 @@ from typing import Any
 from prefdata.conversation import Conversation, Message
 from prefdata.sources.layouts.base import Layout, NoPair, Pair, Row
 from prefdata.sources.messages import (
+    SPEAKERS,
     content_of,
     conversation_of,
     function_list,
@@ -40,6 +41,13 @@ _UP_TO_A_REPLY = re.compile(
     r".*(?:\nAssistant:|\[/INST\]|>(?:assistant|model)\n|<.assistant.>\n?|<\|end_header_id\|>\n\n)",
     re.DOTALL | re.IGNORECASE,
 )
+_REPLYING = re.compile(rf"\A\s*(?:{SPEAKERS['assistant']}):\s*")
+_ASKING = re.compile(  # One turn alone.
+    rf"\s*(?:{SPEAKERS['user']}):((?:(?!\s(?:{SPEAKERS['assistant']}):).)*)"
+    rf"(?:\s(?:{SPEAKERS['assistant']}):\s*)?",
+    re.DOTALL,
+)
+_CUE = re.compile(r"\s*(?:#+ )?(?:A|Answer|Response|Output|Summary|TL;DR|(?i:assistant)):")
 NO_REPLY = Message("assistant", "")
 
 
@@ -66,6 +74,8 @@ def pair_of(row: Row, chosen: Any, rejected: Any, names: tuple[str, str], **rest
         replies = [after_prompt(side, prompt, row.options.verbatim) for side in (chosen, rejected)]
         if replies != [chosen, rejected]:
             (chosen, rejected), rest["change"] = replies, "prompt_removed_from_responses"
+    if (bare := _without_speakers(prompt, chosen, rejected)) and not row.options.verbatim:
+        (prompt, chosen, rejected), rest["change"] = bare, "speaker_marks_removed"
     sides = _side_of(chosen, prompt, names[0], row), _side_of(rejected, prompt, names[1], row)
     are_texts = isinstance(chosen, str) and isinstance(rejected, str)
     opening = prompt if prompt or are_texts else _opening_of_one(*sides)
@@ -76,8 +86,13 @@ def pair_of(row: Row, chosen: Any, rejected: Any, names: tuple[str, str], **rest
         if row.habits.has_prompt:
             raise BadRow("it has no prompt column, though other rows do")
         if are_texts:
-            opening, first, second = _split_at_common_words(chosen, rejected, row.options.verbatim)
-            prompt += opening
+            end, rest["may_end_at"] = _end_of_prompt(chosen, rejected, row)
+            prompt += (Message("user", chosen[:end]),)
+            replies = [text[end:] for text in (chosen, rejected)]
+            first, second = (
+                (Message("assistant", text if row.options.verbatim else text.lstrip()),)
+                for text in replies
+            )
     elif prompt and prompt[-1] in (first[0], second[0]):
         prompt = prompt[:-1]
     if not history and "chat" in row.fields:
@@ -229,18 +244,44 @@ def _merge(prompt: Conversation, history: Conversation, row: Row) -> Conversatio
     )
 
 
-def _split_at_common_words(chosen: str, rejected: str, verbatim: bool) -> tuple[Conversation, ...]:
-    """With no prompt column, plain texts share their prompt, which ends with a whole word."""
-    shared = os.path.commonprefix([chosen, rejected])
-    if verbatim and (asking := _UP_TO_A_REPLY.match(shared)):
-        end = asking.end()
-    elif any(text[len(shared) : len(shared) + 1].strip() for text in (chosen, rejected)):
-        has_words = shared.isascii() or " " in shared
-        end = len((_LAST_WORD.sub("", shared) if has_words else shared).rstrip())
-    else:
-        end = len(shared.rstrip())
-    replies = (text[end:] if verbatim else text[end:].lstrip() for text in (chosen, rejected))
-    return (Message("user", shared[:end]),), *((Message("assistant", text),) for text in replies)
+def _without_speakers(
+    prompt: Conversation, chosen: Any, rejected: Any
+) -> tuple[Conversation, str, str] | None:
+    """A question that starts with "Human:", or two replies that start with "Assistant:"."""
+    if not (prompt and isinstance(chosen, str) and isinstance(rejected, str)):
+        return None
+    marks = [_REPLYING.match(text) for text in (chosen, rejected)]
+    asked = _ASKING.fullmatch(prompt[-1].content)
+    if is_transcript(chosen) or not (asked or all(marks)):
+        return None
+    if asked:
+        prompt = (*prompt[:-1], prompt[-1]._replace(content=asked[1].strip()))
+    return prompt, _REPLYING.sub("", chosen, 1), _REPLYING.sub("", rejected, 1)
+
+
+def after_joint(shared: str, joint: str) -> int | None:
+    """Where a prompt ends, in what two texts share. A mark such as `Answer:` belongs to it."""
+    ends = [found.start() for found in re.finditer(joint, shared)]
+    if not (ends and shared[: ends[-1]].strip()):
+        return None
+    cue = _CUE.match(shared, ends[-1])
+    return cue.end() if cue else len(shared[: ends[-1]].rstrip())
+
+
+def _end_of_prompt(chosen: str, rejected: str, row: Row) -> tuple[int, str | None]:
+    """With no prompt column, plain texts share their prompt; and perhaps some words after it.
+
+    Also returns a pattern for the other places at which it may end.
+    """
+    shared, joint = os.path.commonprefix([chosen, rejected]), row.habits.joint
+    if row.options.verbatim and (asking := _UP_TO_A_REPLY.match(shared)):
+        return asking.end(), None
+    if joint and (end := after_joint(shared, joint)):
+        return end, joint
+    is_mid_word = any(text[len(shared) : len(shared) + 1].strip() for text in (chosen, rejected))
+    if is_mid_word and (shared.isascii() or " " in shared):
+        shared = _LAST_WORD.sub("", shared)
+    return len(shared.rstrip()), r"\s|(?<=[^\0-\u024f])"
 
 
 def _prompt_alone(row: Row) -> Iterator[Pair]:
@@ -254,7 +295,11 @@ def _prompt_alone(row: Row) -> Iterator[Pair]:
 # For an evaluation set that is read for its prompts, whatever else its rows hold.
 PROMPTS_ONLY = Layout(
     name="prompts",
-    roles={"prompt": (*PROMPT_NAMES, "turns", "chosen", "conversation_a"), "input": ("input",)},
+    roles={
+        "prompt": (*PROMPT_NAMES, "turns", "chosen", "conversation_a"),
+        "input": ("input",),
+        "history": ("history",),
+    },
     needs=[("prompt",)],
     pairs=_prompt_alone,
 )

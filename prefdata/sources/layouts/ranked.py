@@ -1,6 +1,6 @@
 """Several responses to one prompt, with scores, ranks, flags or a winner, or listed best first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -9,8 +9,9 @@ from prefdata.sources.layouts.labels import is_flag, score_of, winner_among
 from prefdata.sources.layouts.prompts import PROMPT_ROLES, pair_of
 from prefdata.sources.messages import held_text, text_keys
 from prefdata.sources.options import MAX_RESPONSES, BadRow, UnclearLabel
-from prefdata.sources.values import decoded
+from prefdata.sources.values import decoded, is_missing, number_of
 
+BLANK_LEFT_OUT = "blank_response_left_out"
 _BEST_FIRST = ("output", "ranked_responses", "ranked_outputs")
 _SCORE_KEYS = ("score", "overall_score", "rating", "reward", "pm_score")
 
@@ -37,10 +38,33 @@ def pick_pairs(scores: Sequence[float | None], pairing: str) -> list[tuple[int, 
 def _pairs(row: Row) -> Iterator[Pair]:
     name = row.name("responses")
     responses = responses_of(row)
-    for better, worse in pick_pairs(_scores(row, responses), row.options.pairing or "best-worst"):
-        sides = text_of_response(responses[better]), text_of_response(responses[worse])
+    if row.options.ignores_labels:
+        responses = [each for each in responses if not is_blank(text_of_response(each))] or [""]
+        sides = text_of_response(responses[0]), text_of_response(responses[-1])
+        yield pair_of(row, *sides, (name, name))
+        return
+    texts, scores = list(map(text_of_response, responses)), _scores(row, responses)
+    usable = scores if row.options.for_scoring else without_blanks(scores, map(is_blank, texts))
+    for better, worse in pick_pairs(usable, row.options.pairing or "best-worst"):
         places = {"chosen_index": better, "rejected_index": worse}
-        yield pair_of(row, *sides, (name, name), columns=places)
+        pair = pair_of(row, texts[better], texts[worse], (name, name), columns=places)
+        yield pair if usable == scores else pair._replace(change=BLANK_LEFT_OUT)
+
+
+def is_blank(response: Any) -> bool:
+    if isinstance(response, dict) and response.keys() <= {"role", "content"}:
+        response = response.get("content")
+    elif isinstance(response, list):
+        return not response or is_blank(response[-1])
+    return is_missing(response) or (isinstance(response, str) and not response.strip())
+
+
+def without_blanks(
+    scores: Sequence[float | None], are_blank: Iterable[bool]
+) -> Sequence[float | None]:
+    """A failed generation takes no place in a pair, if two real responses are left."""
+    usable = [None if blank else score for score, blank in zip(scores, are_blank, strict=True)]
+    return usable if len(usable) - usable.count(None) > 1 else scores
 
 
 def responses_of(row: Row) -> list[Any]:
@@ -52,7 +76,7 @@ def responses_of(row: Row) -> list[Any]:
 
 def verdict_role(row: Row) -> str | None:
     """The role that orders the responses: the one that was named, or else the first it has."""
-    present = [role for role in ("scores", "ranks", "winner") if role in row.fields]
+    present = [role for role in ("scores", "ranks", "order", "winner") if role in row.fields]
     return max(present, key=row.was_named, default=None)
 
 
@@ -82,6 +106,8 @@ def _scores(row: Row, responses: list[Any]) -> list[float | None]:
         listed = row.fields["responses"]
         winner = winner_among(row, listed.parts if listed.others else [listed] * len(responses))
         return [float(place == winner) for place in range(len(responses))]
+    if role == "order":
+        return _scores_by_order(decoded(row.get(role), row.name(role)), len(responses), row)
     if role:
         values = decoded(row.get(role), row.name(role)) or []
         return signed(values, -1 if role == "ranks" else 1, row.name(role))
@@ -97,10 +123,19 @@ def _scores(row: Row, responses: list[Any]) -> list[float | None]:
     if responses and (has_numbers or not named_so) and row.options.layout != "ranked":
         raise UnclearLabel(
             f"{row.name('responses')} has no scores or ranks",
-            "Name them with --column scores=NAME, ranks=NAME or winner=NAME; or pass "
+            "Name them with --column scores=NAME, ranks=NAME, order=NAME or winner=NAME; or pass "
             "--layout ranked if the responses are listed best first",
         )
     return [float(-index) for index in range(len(responses))]
+
+
+def _scores_by_order(order: Any, count: int, row: Row) -> list[float | None]:
+    listed = order if isinstance(order, list) else []
+    places = [number_of(place, row.name("order")) for place in listed]
+    for first in (0, 1):
+        if len(places) == count and set(places) == {*range(first, first + count)}:
+            return [-float(places.index(first + place)) for place in range(count)]
+    raise BadRow(f"{row.name('order')} does not list each place in {row.name('responses')} once")
 
 
 def text_of_response(response: Any) -> Any:
@@ -127,12 +162,13 @@ LAYOUTS = [
                 "reward",
             ),
             "ranks": ("ranks", "rank"),
+            "order": (),  # The responses' places, best first.
             "winner": (),  # Such a column is as often a category, so its values must show it.
             **PROMPT_ROLES,
         },
         needs=[("prompt", "responses"), ("responses", "scores"), ("responses", "ranks")],
         pairs=_pairs,
-        kept=("scores", "ranks", "winner"),
+        kept=("scores", "ranks", "order", "winner"),
         order=5,
     )
 ]

@@ -9,7 +9,7 @@ from prefdata.conversation import Conversation
 from prefdata.sources.layouts.base import Layout, NoPair, Outcome, Pair, Row
 from prefdata.sources.layouts.labels import score_of
 from prefdata.sources.layouts.prompts import PROMPT_ROLES, pair_of, prompt_of
-from prefdata.sources.layouts.ranked import pick_pairs
+from prefdata.sources.layouts.ranked import BLANK_LEFT_OUT, pick_pairs, without_blanks
 from prefdata.sources.options import BadRow
 
 
@@ -21,6 +21,9 @@ def _join(rows: Sequence[Row]) -> list[Outcome]:
         try:
             response, name = row.get("response"), row.name("response")
             alone = pair_of(row, response, response, (name, name))
+            if row.options.ignores_labels:
+                outcomes[index] = [alone]
+                continue
             role, sign = ("score", 1) if "score" in row.fields else ("rank", -1)
             score = score_of(row.get(role), row.name(role))
             groups[_opening(row, alone), alone.tools].append((index, score and sign * score, alone))
@@ -30,8 +33,10 @@ def _join(rows: Sequence[Row]) -> list[Outcome]:
     pairs: dict[int, list[Pair]] = {}
     for group in groups.values():
         indexes, scores, alones = zip(*group, strict=True)
+        blanks = (not any(m.content.strip() or m.fields for m in each.chosen) for each in alones)
+        usable = scores if rows[0].options.for_scoring else without_blanks(scores, blanks)
         try:
-            picks = pick_pairs(scores, rows[0].options.pairing or "best-worst")
+            picks = pick_pairs(usable, rows[0].options.pairing or "best-worst")
         except (BadRow, NoPair) as error:
             for index in indexes:
                 outcomes[index] = error
@@ -41,6 +46,8 @@ def _join(rows: Sequence[Row]) -> list[Outcome]:
             if (row := rows[indexes[better]]).options.responses == "trajectory":
                 sides = (rows[indexes[each]].get("response") for each in (better, worse))
                 pair = pair_of(row, next(sides), next(sides), (row.name("response"),) * 2)
+            if tuple(usable) != scores:
+                pair = pair._replace(change=BLANK_LEFT_OUT)
             pairs.setdefault(indexes[better], []).append(pair)
             pairs.setdefault(indexes[worse], [])
     return [pairs.get(index, outcome) for index, outcome in enumerate(outcomes)]

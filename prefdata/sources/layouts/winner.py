@@ -1,9 +1,10 @@
 """Two responses, and a winner column, a score for each, or an arena's flags."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from prefdata.sources.layouts.base import Layout, NoPair, Pair, Row
+from prefdata.sources.layouts.base import Layout, NoPair, Pair, Row, Tie
 from prefdata.sources.layouts.labels import MODEL_ROLES, RESPONSE_STEMS, winner_among
 from prefdata.sources.layouts.prompts import PROMPT_ROLES, pair_of
 from prefdata.sources.options import BadRow
@@ -19,11 +20,21 @@ def _names(stems: tuple[str, ...], *marks: str) -> tuple[str, ...]:
 
 
 def _pairs(row: Row) -> Iterator[Pair]:
-    roles = ("response_a", "response_b")[:: 1 if _first_wins(row) else -1]
+    try:
+        first_wins = row.options.ignores_labels or _first_wins(row)
+    except Tie as tie:
+        with contextlib.suppress(BadRow, NoPair):
+            tie.pair = _pair(row, first_wins=True)
+        raise
+    yield _pair(row, first_wins=first_wins)
+
+
+def _pair(row: Row, *, first_wins: bool) -> Pair:
+    roles = ("response_a", "response_b")[:: 1 if first_wins else -1]
     chosen, rejected = (_side(row, role) for role in roles)
     if _is_turn_list(row.get("prompt")) and isinstance(chosen, list):  # The sides now hold it.
         row = row._replace(fields={role: f for role, f in row.fields.items() if role != "prompt"})
-    yield pair_of(row, chosen, rejected, (row.name(roles[0]), row.name(roles[1])))
+    return pair_of(row, chosen, rejected, (row.name(roles[0]), row.name(roles[1])))
 
 
 def verdict_roles(row: Row) -> tuple[str, ...]:
@@ -43,13 +54,13 @@ def _first_wins(row: Row) -> bool:
                 f"{row.name('a_wins')} and {row.name('b_wins')} must be 1 and 0, or both 0"
             )
         if not any(flags):
-            raise NoPair("tie")
+            raise Tie("tie")
         return bool(flags[0])
     first, second = (number_of(row.get(role), row.name(role)) for role in ("score_a", "score_b"))
     if first is None or second is None:
         raise NoPair("no_label")
     if first == second:
-        raise NoPair("equal_scores")
+        raise Tie("equal_scores")
     return first > second
 
 

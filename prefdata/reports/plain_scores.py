@@ -66,6 +66,8 @@ def _scorers_columns(columns: list[str], options: ReadOptions, name: str) -> dic
     both = zip(*((find_field(each, columns) for each in roles[r]) for r in _SCORES), strict=True)
     found = [(a.name, b.name) for a, b in both if a and b and not a.keys]
     likely = [names for names in found if _OF_A_MODEL.search(plain_name(names[0]))] or found
+    if "skipped" in columns and _SCORES in likely:  # As `prefdata_train.score` returns them.
+        likely = [(_SCORES[0], _SCORES[1])]
     offers = (f"--column chosen_score={a} --column rejected_score={b}" for a, b in likely)
     require(
         len(likely) < 2,

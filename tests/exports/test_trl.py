@@ -273,16 +273,14 @@ def test_a_reward_export_takes_off_the_endings_as_poet_does(llama, exported, tmp
 def test_text_reaches_a_model_with_a_processor_as_the_same_ids(prepared, exported, llama, tmp_path):
     import transformers
 
-    class Processor(transformers.ProcessorMixin):
-        def __init__(self, tokenizer=None, chat_template=None):
-            super().__init__(tokenizer, chat_template=chat_template)
-
     tokenizer = transformers.AutoTokenizer.from_pretrained(llama)
     trainer = trl.DPOTrainer(
         llama,
         args=trl.DPOConfig(tmp_path, **SETTINGS),
         train_dataset=exported(prepared("poet"), "trl-dpo"),
-        processing_class=Processor(tokenizer, tokenizer.chat_template),
+        processing_class=transformers.LlavaProcessor(
+            transformers.CLIPImageProcessorPil(), tokenizer
+        ),
     )
     assert their_pairs(trainer) == our_pairs(oracle.flat_pairs(prepared("poet")))
 

@@ -58,6 +58,12 @@ def save(family, folder):
     return str(folder)
 
 
+def shards_for(start, tmp_path):
+    """transformers gives some families their own tokenizer's class, whatever was saved."""
+    prefdata.read(tiny.make_rows(5)).tokenize(start).pack(512).write(tmp_path / "shards")
+    return tmp_path / "shards"
+
+
 @pytest.mark.parametrize("lora", [{}, {"lora_rank": 2}])
 @pytest.mark.parametrize("family", ["olmoe", "mistral3"])
 def test_a_family_with_no_classifier_becomes_a_reward_model(fit, shards, tmp_path, family, lora):
@@ -81,21 +87,20 @@ def test_a_family_with_no_classifier_becomes_a_reward_model(fit, shards, tmp_pat
 
 
 @pytest.mark.parametrize("family", ["mistral3", "qwen3_vl", "qwen3_5"])
-def test_a_multimodal_checkpoint_trains_on_text_and_stays_whole(
-    fit, shards, tmp_path, family, warnings
-):
+def test_a_multimodal_checkpoint_trains_on_text_and_stays_whole(fit, tmp_path, family, warnings):
     start, load = (
         save(family, tmp_path / "start"),
         transformers.AutoModelForImageTextToText.from_pretrained,
     )
-    run = fit("plain", model=start, epochs=3)
-    model, pairs = load(start), oracle.flat_pairs(shards("plain"))
+    folder = shards_for(start, tmp_path)
+    run = fit(folder, model=start, epochs=3)
+    model, pairs = load(start), oracle.flat_pairs(folder)
     loss = functools.partial(oracle.step_loss, "dpo", model, load(start), pairs)
     actual = [(row["loss"], row["grad_norm"]) for row in tiny.metrics_of(run)]
     np.testing.assert_allclose(actual, oracle.descend(model.parameters(), loss, 3, 1e-3), 1e-3)
     assert not warnings
 
-    decayed = fit("plain", "decayed", model=start, weight_decay=0.5, zero=2) / "model"
+    decayed = fit(folder, "decayed", model=start, weight_decay=0.5, zero=2) / "model"
     before, after = load(start).state_dict(), load(decayed).state_dict()
     changed = {name for name in before if not torch.equal(before[name], after[name])}
     assert changed == {name for name in before if "language_model" in name or "lm_head" in name}
@@ -126,14 +131,13 @@ def test_a_family_with_a_class_for_text_alone_is_loaded_whole(family):
 @pytest.mark.parametrize("is_older", [False, True])
 def test_an_adapter_works_on_the_class_that_it_was_trained_on(fit, tmp_path, monkeypatch, is_older):
     start = save("qwen3_5", tmp_path / "start")
-    auto = transformers.AutoModelForImageTextToText
+    auto, folder = transformers.AutoModelForImageTextToText, shards_for(start, tmp_path)
+    settings = {"lora_rank": 2, "epochs": 2, "learning_rate": 0.1, "checkpoint_every": 1}
     with monkeypatch.context() as patch:
         if is_older:
             auto = transformers.AutoModelForCausalLM
             patch.setattr("prefdata_train.model.loader_for", lambda *_, **__: auto)
-        run = fit(
-            "plain", model=start, lora_rank=2, epochs=2, learning_rate=0.1, checkpoint_every=1
-        )
+        run = fit(folder, model=start, **settings)
     ids = torch.arange(3, 12)[None]
     expected = peft.PeftModel.from_pretrained(auto.from_pretrained(start), run / "model")(
         ids
@@ -148,7 +152,7 @@ def test_an_adapter_works_on_the_class_that_it_was_trained_on(fit, tmp_path, mon
         (run / "run.json").write_text(json.dumps(record))
         before = load_file(run / "model/adapter_model.safetensors")
         shutil.rmtree(run / "model")
-        fit("plain", model=start, lora_rank=2, epochs=2, learning_rate=0.1, checkpoint_every=1)
+        fit(folder, model=start, **settings)
         torch.testing.assert_close(load_file(run / "model/adapter_model.safetensors"), before)
 
 

@@ -3,33 +3,45 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from prefdata.schema import PROMPT_MAY_END_AT, QUESTION, Messages, mask_of, strings
-from prefdata.sources.messages import transcript_turns
+from prefdata.sources.messages import ASKING, JOINTS, REPLYING, transcript_turns
 from prefdata.support.spans import Ints, numbers
 
-_MAY_HOLD_TURNS = r"<[|｜]|<extra_id_1>|<start_of_turn>|<user>|\[INST\]|### |(?i-u:human|user):"
+_MAY_HOLD_TURNS = rf"<[|｜]|<extra_id_1>|<start_of_turn>|<user>|\[INST\]|### |{ASKING}|^\s*Q\w*:"
 _MARK = r"<[|｜][^<>\s]*>|<[^<>\s]*\|>|<end_of_turn>|</s>"
-# Each finds the first user turn in text that holds a whole chat.
+# A chat starts with a mark, or ends by asking for a reply. A question about marks does neither.
+_IS_A_CHAT = r"(?:\A(?=\s*\W)|\A(?=.*(?:>|\]|assistant|model)\s*\Z)).*?"
+_REPLY = rf"(?:<end_of_utterance>)?\s*(?<!\w){REPLYING}"
+# Each finds the first user turn in a text that holds more than that.
 _FIRST_TURNS = tuple(
     re.compile(pattern, re.DOTALL)
     for pattern in (
-        r"(?:<[|｜](?i:(?:message_)?user(?:_token)?|prompter)[|｜]>|(?:<\|[\w|]+>|<start_of_turn>)user\b)"
-        rf"(?:\s*(?:{_MARK}))*(.*?)(?:{_MARK}|\Z)",
-        r"<user>(.*?)</user>\s*<assistant>",
-        r"\[INST\](?:\s*<<SYS>>.*?<</SYS>>)?(.*?)\[/INST\]",
+        rf"{_IS_A_CHAT}(?:<[|｜](?i:(?:message_)?user(?:_token)?|prompter)[|｜]>"
+        rf"|(?:<\|[\w|]+>|<start_of_turn>)user\b)(?:\s*(?:{_MARK}))*(.*?)(?:{_MARK}|\Z)",
+        rf"{_IS_A_CHAT}<user>(.*?)</user>\s*<assistant>",
+        rf"{_IS_A_CHAT}\[INST\](?:\s*<<SYS>>.*?<</SYS>>)?(.*?)\[/INST\]",
         r"\A(?:<extra_id_0>System\n.*?<extra_id_1>User\n)?(.+?)<extra_id_1>",
-        r"### Instruction:(.*?)(?:### Input:(.*?))?### Response:\s*\Z",
-        r"(?:\A|[\s>])(?:### Human|USER|User):(.*?)(?:<end_of_utterance>)?"
-        r"\s(?:### Assistant|ASSISTANT|Assistant):(?:.*(?i:assistant):)?\s*\Z",
-        r"\A\s*(?i:human|user):(.*)",
+        r"\A(?=.*### Response:\s*\Z).*?### Instruction:(.*?)(?:### Input:(.*?))?### Response:",
+        rf"\A\s*{ASKING}(.*?)(?:{_REPLY}|\Z)",
+        rf"\A(?=.*{REPLYING}\s*\Z).*?(?<!\w){ASKING}(.*?){_REPLY}",
+        # These marks also set out examples and choices, so only those at the ends go.
+        r"\A\s*Q(?:uestion)?:(.*?)(?:\nA(?:nswer)?:)?\s*\Z",
     )
 )
 _LAST_PLACES = 48  # Where a prompt with an unsure end may really end.
+
+
+class Opening(NamedTuple):
+    """What a question may be, if the prompt goes on into words that open both replies."""
+
+    text: str
+    is_likely: bool  # A line or a sentence ends there.
 
 
 def questions_of(table: pa.Table | pa.RecordBatch) -> list[str]:
@@ -43,17 +55,26 @@ def question_hashes(table: pa.Table | pa.RecordBatch) -> Ints:
     return hashes_of(questions_of(table))
 
 
-def shorter_questions(table: pa.Table) -> dict[int, list[str]]:
-    """What else the question may be, for rows whose prompt is just what two texts start with."""
+def shorter_questions(table: pa.Table) -> dict[int, list[Opening]]:
+    """For each row whose prompt is just what two texts start with."""
     if PROMPT_MAY_END_AT not in table.column_names:
         return {}
     rows = zip(first_turns(table["prompt"]), table[PROMPT_MAY_END_AT].to_pylist(), strict=True)
-    found = {}
-    for row, (text, joint) in enumerate(rows):
-        ends = [match.start() for match in re.finditer(joint, text)] if joint else []
-        openings = (normalised(text[:end]) for end in ends[-_LAST_PLACES:])
-        found[row] = [each for each in openings if not re.fullmatch("[a-z]*", each)]
-    return found
+    return {
+        row: _openings(text, joint) for row, (text, joint) in enumerate(rows) if joint in JOINTS
+    }
+
+
+def _openings(text: str, joint: str) -> list[Opening]:
+    by_lines = joint in ("paragraph", "line")
+    ends = [found.start() for found in re.finditer(JOINTS[joint if by_lines else "word"], text)]
+    openings = {
+        normalised(text[:end]): by_lines
+        or text[end - 1] in ".?!:。？！"
+        or text[end : end + 1] == "\n"
+        for end in reversed(ends[-_LAST_PLACES:])
+    }
+    return [Opening(*each) for each in openings.items() if each[0]]
 
 
 def first_turns(prompts: pa.Array | pa.ChunkedArray) -> list[str]:
@@ -75,7 +96,7 @@ def _inner_turn(text: str) -> str:
     is_transcript = text.lstrip().startswith("Human:") or text.rstrip().endswith("\nAssistant:")
     if is_transcript and (turns := transcript_turns(text)):
         return next(turn.content for turn in turns if turn.role == "user")
-    found = next(filter(None, (pattern.search(text) for pattern in _FIRST_TURNS)), None)
+    found = next(filter(None, (pattern.match(text) for pattern in _FIRST_TURNS)), None)
     return " ".join(found.groups("")) if found else text
 
 

@@ -47,7 +47,9 @@ SCORE_LEAD = "__score_lead"  # The chosen side's score less the other's. NaN if 
 IS_TIE, TIE_VOTES = "__is_tie", "__tie_votes"  # See `steps/votes.py`.
 VERBATIM = "__verbatim"  # True for text that must stay as it is.
 QUESTION = "__question"  # Its hash, once a step has worked that out.
-PROMPT_MAY_END_AT = "__prompt_may_end_at"  # A pattern, where a prompt's end was guessed.
+PROMPT_MAY_END_AT = "__prompt_may_end_at"  # Of `JOINTS`, where a prompt's end was guessed.
+SAVED_MAY_END_AT = "prompt_may_end_at"  # The same, in a file of text pairs.
+QUESTION_AS_READ = "__question_as_read"  # Its hash, if a map has rewritten the prompt.
 LEANS = "__leans"  # Which side had more of each measure that was balanced.
 ARE_CUT_ALIKE = "__are_cut_alike"  # Both sides will be truncated, and so have one length.
 PAIRS_OF_ROW = "__pairs_of_row"  # How many its row gave. Absent or null where rows give one.
@@ -57,7 +59,8 @@ PIECE_BITS = 32  # `ORDER` is a piece's number, and below these bits the pair's 
 COUNTS = {f"{side}_{name}": f"__{side}_{name}" for name in COUNTED for side in SIDES}
 BOOKKEEPING = (
     *(FILE, LINE, ROW, ORDER, PAIR_KEY, PAIRS_OF_ROW, SCORE_LEAD, TIE_VOTES, VERBATIM),
-    *(QUESTION, PROMPT_MAY_END_AT, PROMPT_GROUP, LEANS, ARE_CUT_ALIKE, *COUNTS.values()),
+    *(QUESTION, QUESTION_AS_READ, PROMPT_MAY_END_AT, PROMPT_GROUP, LEANS, ARE_CUT_ALIKE),
+    *COUNTS.values(),
 )
 RESERVED = frozenset(("id", "tools", *CONVERSATION_COLUMNS, *AUGMENTED_COLUMNS, *BOOKKEEPING))
 

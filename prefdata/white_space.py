@@ -6,7 +6,7 @@ _BLANK_LINES = re.compile(r"\A\s*\n")
 _INDENTED = re.compile(
     r"\t| {4}|\u3000"  # The last is how Chinese and Japanese paragraphs start.
     r"|  +[a-z]"
-    r"|( +)[^\n]*\n\1"
+    r"|( +)[^\n]*\n\1|(  +)[^\w\s][^\n]*\n\s*\n\2"
 )
 
 

@@ -1,5 +1,6 @@
 """One question is one question, in every layout and with any flags, and never on both sides."""
 
+import itertools
 import json
 import random
 import threading
@@ -77,6 +78,9 @@ LAYOUTS = {
     "rendered": (lambda q, a, b: [pair(chatml(q), a, b)], {}),
     "rendered texts": (lambda q, a, b: [{"chosen": chatml(q) + a, "rejected": chatml(q) + b}], {}),
     "speaker marks": (lambda q, a, b: [pair(f"Human: {q}", f"AI: {a}", f"AI: {b}")], {}),
+    "other marks": (lambda q, a, b: [pair(f"### human: {q}\n### bot:", a, b)], {}),
+    "marked turns": (lambda q, a, b: [pair(f"<human>: {q}\n<bot>: Hm.\n<human>: So?", a, b)], {}),
+    "question and answer": (lambda q, a, b: [pair(f"Question: {q}\nAnswer:", a, b)], {}),
     "paragraphs": (lambda q, a, b: [{"chosen": f"{q}\n\n{a}", "rejected": f"{q}\n\n{b}"}], {}),
     "sentences": (lambda q, a, b: [{"chosen": f"{q} {a}", "rejected": f"{q} {b}"}], {}),
     "repeated prompt": (lambda q, a, b: [pair(q, f"{q} {a}", f"{q} {b}")], {}),
@@ -180,6 +184,7 @@ def test_the_question_is_found_in_real_templates(toy_tokenizer):
     "text",
     [
         "Go on with this.\nHuman: hi\nAssistant: hello\nWhat is odd about it?",
+        "Is [INST] and [/INST] needed, or <|user|> alone?",
         "Parse <user>Bob</user> for me",
     ],
 )
@@ -217,6 +222,52 @@ def test_replies_that_share_whole_lines_do_not_part_a_question(joint, small_task
     assert len(left) == len(rows) - 2
 
 
+@pytest.mark.parametrize(
+    ("question", "joint"), [("Why {}?", ""), ("Why {}?", "\n"), ("why{}", " ")]
+)
+def test_a_question_with_many_openings_stays_whole_through_a_saved_file(tmp_path, question, joint):
+    rows = [
+        {"chosen": f"{start}Owls", "rejected": f"{start}Foxes", "n": n}
+        for n in range(40)
+        for lead in ["", *(f"Opening {k}.\n" for k in range(20))]
+        if (start := question.format(n) + joint + lead)
+    ]
+    prefdata.read(rows).write(tmp_path / "saved.jsonl")
+    for source in (rows, tmp_path / "saved.jsonl"):
+        train, held_out = (
+            set(p.collect()["n"].to_pylist()) for p in prefdata.read(source).split(0.3)
+        )
+        assert held_out and train and not train & held_out
+
+
+def test_samples_of_one_model_with_no_prompt_column(real_data):
+    replies = pl.read_parquet(real_data / "scored/tulu_best_of_16.parquet")
+    rows = [
+        {"chosen": f"{question} {a[:250]}", "rejected": f"{question} {b[:250]}", "n": n}
+        for n, (question, own) in enumerate(
+            replies.group_by("prompt", maintain_order=True).agg("response").rows()[::10]
+        )
+        for a, b in itertools.combinations(own, 2)
+    ]
+    train, held_out = (
+        set(p.collect()["n"].to_pylist()) for p in prefdata.read(rows).clean().split(0.3)
+    )
+    assert len(held_out) > 10 and not train & held_out
+
+
+def test_a_map_of_the_prompt_does_not_hide_a_test_question():
+    rows = random_pairs(5)
+    mapped = prefdata.read(rows).map("CONCAT('Be brief. ', prompt_text) AS prompt_text")
+    assert len(mapped.exclude_prompts(rows[:3])) == 2
+
+
+def test_a_training_file_is_not_left_out_for_its_topic(tmp_path):
+    (tmp_path / "train").mkdir()
+    for name in ("train/web_dev", "train/unit_test_writing", "train_self_eval", "test"):
+        write_jsonl(tmp_path / f"{name}.jsonl", [pair(name)])
+    assert len(prefdata.read(tmp_path)) == 3
+
+
 def test_a_template_is_no_question():
     rows = [
         {side: f"Sum this up.\n\nText {n}\n\n{side}" for side in ("chosen", "rejected")}
@@ -241,7 +292,7 @@ def test_real_answers_with_no_prompt_column(real_data, joint):
     assert len(pairs.exclude_prompts(answers.select("instruction"))) == 0
 
 
-@pytest.mark.parametrize("flags", [{}, {"verbatim": True}], ids=str)
+@pytest.mark.parametrize("flags", [{"turns": "all", "pairing": "all"}, {"verbatim": True}], ids=str)
 @pytest.mark.parametrize(
     "name", ["hh_helpful.jsonl.gz", "ranked_zh.json.gz", "oasst1_messages.jsonl.gz"]
 )
@@ -258,6 +309,9 @@ def test_a_real_file_excluded_against_itself_leaves_nothing(real_data, name, fla
         ("train.jsonl", "train.eval.jsonl"),
         ("train.jsonl", "held_out.jsonl"),
         ("latest.jsonl", "pairsTest.jsonl"),
+        ("web_dev.jsonl", "web_dev.eval.jsonl"),
+        ("pairs.jsonl", "testdata.jsonl"),
+        ("pairs.jsonl", "held_out_from_train.jsonl"),
         ("data.jsonl", "Hold-Out.JSONL"),
         ("training.jsonl", "validation/part-1.jsonl"),
     ],
@@ -306,6 +360,12 @@ class TestTextFiles:
         write_jsonl(Path("clean.eval.jsonl"), [row | {"id": "x"} for row in random_pairs(60)])
         assert self.save("--overwrite") == 1 and "move that file" in capsys.readouterr().err
         assert self.ids() == [before, {"x"}]
+
+    def test_a_file_that_was_held_out_of_nothing_here_stays(self):
+        Path("clean.jsonl").unlink()
+        assert self.save("--overwrite") == 1 and self.ids()[1]
+        Path("clean.eval.jsonl").write_text('{"id": "x", "accuracy": 0.7}')
+        assert self.save() == 0 and self.ids()[1] == {"x"}
 
     def test_a_held_out_file_that_is_still_unseen_stays(self):
         before = self.ids()

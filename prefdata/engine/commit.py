@@ -121,7 +121,10 @@ def _run(
         if manifest and flags == [] and (manifest["job"] == job.id or not overwrite):
             logger.info("%s already holds the output of this input and these settings", out)
             if manifest["versions"] != job.versions:
-                logger.warning("other versions made it; --overwrite makes it again with these")
+                logger.warning(
+                    "other versions made it; --overwrite makes it again with these. The changelog "
+                    "says when you should"
+                )
             _clean_up(out, scratch, manifest)
             return
         if not overwrite:

@@ -46,6 +46,7 @@ def _for_questions(options: ReadOptions) -> ReadOptions:
         encoding=options.encoding,
         verbatim=options.verbatim,
         pairing="best-worst",
+        turns="all",
         responses="trajectory",
         on_bad_row="skip",
         ignores_labels=True,
@@ -83,7 +84,9 @@ def _tried(
 
 def _listed(table: pa.Table, tally: Tally) -> pa.Table:
     shorter = shorter_questions(table)
-    others = [hashes_of(shorter.get(row, ())).tolist() for row in range(len(table))]
+    others = [
+        hashes_of(each.text for each in shorter.get(row, ())).tolist() for row in range(len(table))
+    ]
     if {"set", "prompt_id", "word_counter"} <= set(table.column_names):
         # In a set of ours, a prompt may have gained an instruction since it was hashed.
         others = [[int(each, 16)] if each else [] for each in table["prompt_id"].to_pylist()]

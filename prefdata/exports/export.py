@@ -85,7 +85,8 @@ def export(
         held_out = _Export(Origin.of_shards(shards, "eval"), *settings)
         write = functools.partial(write, validation=held_out.tables(fastokens=True))
     job.run(lambda tables: write(tables, place))
-    if any("margin" in file.get("unused", ()) for file in shards.manifest["inputs"]):
+    unused = (name.lower() for file in shards.manifest["inputs"] for name in file.get("unused", ()))
+    if "margin" in unused or 'alias("margin")' in str(shards.manifest["recipe"]):
         logger.warning(
             "the input's column `margin` is left out, since shards do not hold it. To train with "
             'margins in TRL, call tokenize(...).to_trl("reward") in Python'

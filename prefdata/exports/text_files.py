@@ -26,7 +26,7 @@ from prefdata.exports.writers import write_parquet
 from prefdata.formats.contents import Contents
 from prefdata.formats.manifest import WORK_FOLDER
 from prefdata.formats.own_files import Output, claim_output, locations_of
-from prefdata.schema import CONVERSATION_COLUMNS
+from prefdata.schema import CONVERSATION_COLUMNS, PROMPT_MAY_END_AT, SAVED_MAY_END_AT
 from prefdata.sources.inputs import InputFile, names_among
 from prefdata.sources.peek import first_record
 from prefdata.steps.contents import contents_of
@@ -82,7 +82,7 @@ def write_text_files(
         require_rows(results[0], "rows", "to write")
         require_promises_kept(plan, contents[:1], contents[1:] if held_out else None)
         still_held()
-        if held_out or _is_stale(held_out_name(out), contents[0], plan, overwrite):
+        if held_out or _is_stale(held_out_name(out), contents[0], plan, targets[0].is_file()):
             Location.of(held_out_name(out)).delete()
         for file, target in zip(staged, targets, strict=True):
             file.move_to(target)
@@ -111,6 +111,8 @@ def _stage(
 
     def noted(table: pa.Table) -> pa.Table:
         contents.append(contents_of(table))
+        if PROMPT_MAY_END_AT in table.column_names:  # So that a later split knows it too.
+            table = table.rename_columns({PROMPT_MAY_END_AT: SAVED_MAY_END_AT})
         return for_users(table)
 
     with run_in_order(with_source_counts(plan), resources) as tables:
@@ -122,20 +124,19 @@ def _stage(
         return tables.result, Contents.total(contents)
 
 
-def _is_stale(name: str, written: Contents, plan: Plan, overwrite: bool) -> bool:
+def _is_stale(name: str, written: Contents, plan: Plan, replaces_a_file: bool) -> bool:
     """Whether an earlier run left held-out pairs here, which the new file would train on."""
-    file = Location.of(name)
-    if (
-        not file.is_file()
-        or not np.isin(questions_in([name], plan).hashes, written.questions).any()
-    ):
+    file, tested = Location.of(name), written.questions[:0]
+    with contextlib.suppress(PrefdataError):  # It may hold something else altogether.
+        tested = questions_in([name], plan).hashes if file.is_file() else tested
+    if not np.isin(tested, written.questions).any():
         return False
     is_ours = re.fullmatch(r"[0-9a-f]{32}", str(first_record(name).get("id")))
     is_read = any(
         map(file.is_same_as, locations_of([*names_among(plan.sources), *plan.also_reads]))
     )
     require(
-        overwrite and is_ours and not is_read,
+        replaces_a_file and is_ours and not is_read,
         f"{name} holds questions that would be in the new file too, so it could not be tested on. "
         "Choose another name for the output, or move that file.",
     )

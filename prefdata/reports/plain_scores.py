@@ -18,14 +18,16 @@ from prefdata.formats.sets import GAP_IN
 from prefdata.measures import word_counts
 from prefdata.pipeline import own_measures
 from prefdata.schema import Messages, in_input_order
-from prefdata.sources.fields import Field, find_field, plain_name
+from prefdata.sources.contents import is_number
+from prefdata.sources.fields import Field, plain_name
 from prefdata.sources.layouts import LAYOUTS, match_roles
 from prefdata.sources.options import BadRow, ReadOptions
 from prefdata.sources.values import number_of
 from prefdata.support.tally import FILE, ROW, Tally
 
 _SCORES = tuple(f"{side}_score" for side in SIDES)
-_OF_A_MODEL = re.compile(r"reward|^chosen_score$")
+_OF_A_MODEL = re.compile(r"reward|logit|(?<![a-z])rm(?![a-z])|^chosen_score$")
+_NO_SCORE = re.compile(r"^__|len|token|word|char|count|index|style|rank|(?<![a-z])idx?(?![a-z])")
 
 
 def holds_plain_scores(record: Mapping[str, Any], has_sets: bool) -> bool:
@@ -58,13 +60,20 @@ def plain_scores(source: Any, name: str, notes: list[str]) -> Iterator[Results]:
             yield results_of(name, load())
 
 
-def _scorers_columns(columns: list[str], options: ReadOptions, name: str) -> dict[str, Field]:
+def _scorers_columns(table: pa.Table, options: ReadOptions, own: list[str]) -> dict[str, Field]:
     """A data set may come with scores of its own, which must not be taken for the model's."""
+    columns, name = table.column_names, table[FILE][0].as_py()
     if set(_SCORES) <= dict(options.columns).keys():
         return _fields(columns, options)
-    roles = LAYOUTS["pairs"].roles
-    both = zip(*((find_field(each, columns) for each in roles[r]) for r in _SCORES), strict=True)
-    found = [(a.name, b.name) for a, b in both if a and b and not a.keys]
+    found = [
+        (column, other)
+        for column in columns
+        if (other := column.replace("chosen", "rejected").replace("Chosen", "Rejected")) != column
+        and other in columns
+        and not _NO_SCORE.search(plain_name(column))
+        and column.removeprefix("chosen_") not in own
+        and _holds_numbers(table[column])
+    ]
     likely = [names for names in found if _OF_A_MODEL.search(plain_name(names[0]))] or found
     if "skipped" in columns and _SCORES in likely:  # As `prefdata_train.score` returns them.
         likely = [(_SCORES[0], _SCORES[1])]
@@ -73,8 +82,15 @@ def _scorers_columns(columns: list[str], options: ReadOptions, name: str) -> dic
         len(likely) < 2,
         f"{name} has several scores for each side. Name the model's: pass {' or '.join(offers)}.",
     )
-    named = dict(zip(_SCORES, likely[0], strict=True)) if likely else {}
+    is_usual = _fields(columns, options).keys() >= set(_SCORES)
+    is_clear = likely and (_OF_A_MODEL.search(plain_name(likely[0][0])) or not is_usual)
+    named = dict(zip(_SCORES, likely[0], strict=True)) if is_clear else {}
     return _fields(columns, ReadOptions(columns=tuple((named | dict(options.columns)).items())))
+
+
+def _holds_numbers(column: pa.ChunkedArray) -> bool:
+    first = next(filter(None, column.slice(0, 100).to_pylist()), 0)
+    return all(map(is_number, first if isinstance(first, list) else [first]))
 
 
 def _fields(columns: list[str], options: ReadOptions) -> dict[str, Field]:
@@ -94,7 +110,7 @@ def _scores(
     if not len(table):
         return table
     table = in_input_order(table)
-    fields = _scorers_columns(table.column_names, options, table[FILE][0].as_py())
+    fields = _scorers_columns(table, options, own)
     named = table["model"].to_pylist() if "model" in table.column_names else [None] * len(table)
     models = [model if each is None else str(each) for each in named]
     rows = plain_rows(table, options.word_counter, own, models)

@@ -15,7 +15,6 @@ from prefdata.reasoning import FIELD
 from prefdata.schema import MESSAGES, OPTIONAL_FIELDS, SCORE_LEAD, Messages
 from prefdata.sources.fields import Field
 from prefdata.sources.layouts import Binding
-from prefdata.sources.messages import SPEAKERS
 from prefdata.sources.riders import column_of, is_text
 from prefdata.sources.rows import source_rows
 from prefdata.support.spans import nest, numbers, one_array
@@ -101,9 +100,7 @@ def _messages(column: pa.Array, role: str) -> pa.Array | None:
     if column.null_count:
         return None
     if is_text(kind):
-        if pc.any(
-            pc.match_substring_regex(column, rf"^[\s\pZ\pC]*(?:{SPEAKERS[role]}|Human):")
-        ).as_py():
+        if pc.any(pc.match_substring_regex(column, r"^[\s\pZ\pC]*Human:")).as_py():
             return None
         fields = [pa.repeat(role, len(column)), column.cast(pa.string())]
         return nest(

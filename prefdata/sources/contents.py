@@ -23,13 +23,14 @@ _PROMPT_WORDS = {
 _LABEL_WORDS = {
     *("label", "labels", "winner", "preference", "preferred", "pref", "choice", "chosen", "vote"),
     *("votes", "better", "safer", "best", "verdict", "judgment", "judgement", "selected"),
-    *("pick", "swapped", "flipped"),
+    *("pick", "swapped", "flipped", "review", "annotation", "decision"),
 }
 _SCORE_WORDS = {
     *("score", "scores", "rating", "ratings", "reward", "rewards", "rank", "ranks", "ranking"),
     "helpfulness",
 }
 _WORSE_WORDS = {"loser", "losing", "worse", "worst", "rejected", "reject", "rej", "dispreferred"}
+_WORSE_WORDS |= {"neg", "negative"}
 _INDEX_WORDS = {"index", "idx", "id"}
 
 

@@ -12,16 +12,21 @@ from prefdata.sources.fields import find_field, plain_name
 from prefdata.sources.known_sets import known_set
 from prefdata.sources.layouts import LAYOUTS, Binding, bind
 from prefdata.sources.layouts.base import Record, Row
-from prefdata.sources.layouts.prompts import PROMPT_NAMES, after_joint, after_prompt, prompt_of
+from prefdata.sources.layouts.prompts import (
+    PROMPT_NAMES,
+    after_joint,
+    after_prompt,
+    prompt_of,
+    without_speakers,
+)
 from prefdata.sources.layouts.ranked import responses_of, verdict_key, verdict_role
 from prefdata.sources.messages import conversation_of, is_saved_messages
 from prefdata.sources.options import BadRow, ReadOptions
-from prefdata.sources.sample import SIDE_ROLES, Sample
+from prefdata.sources.sample import SAMPLE_ROWS, SIDE_ROLES, Sample
 from prefdata.sources.values import InexactNumber, number_of
 
 _NEARLY_ALL = 0.8
 _RM_BENCH_STYLES = 3
-_JOINTS = (r"\n\r?\n", r"\n", r"(?<=[.?!])\s|(?<=[。？！])")
 _SHARED_WORDS = 3  # With which the two replies of a typical row may both open.
 
 
@@ -127,7 +132,7 @@ def _unnamed_responses(sample: Sample) -> Sample:
     for column in sample.columns:  # Each item may be a text and its score.
         halves = [each for each in column.children() if each.field.keys[0] == "*"]
         texts, numbers = sorted(halves, key=lambda e: e.all_list(is_number)) or (None, None)
-        if texts and numbers and not (numbers.lists_places(1) or sample.is_given("ranks")):
+        if texts and numbers and _are_scores(numbers, column, sample):
             return sample.with_columns(responses=texts.name, scores=numbers.name)
     lists = [column for column in sample.columns if column.is_responses]
     if sample.binding or len(lists) != 1:
@@ -191,6 +196,14 @@ def _repeated_prompt(sample: Sample) -> Sample:
     return sample.with_habits(sides_repeat_prompt=True) if is_habit else sample
 
 
+def _speakers(sample: Sample) -> Sample:
+    """One row may start with "User:" for reasons of its own."""
+    rows = ((prompt_of(row), *_sides_of(row)[:2]) for row in sample.rows)
+    marked = sum(len(each) == 3 and without_speakers(*each) is not None for each in rows)
+    is_habit = marked >= _NEARLY_ALL * len(sample.rows) and not sample.given.verbatim
+    return sample.with_habits(names_speakers=True) if is_habit else sample
+
+
 def _joint(sample: Sample) -> Sample:
     """Texts that hold their prompt part soon after the one mark that follows it in all of them."""
     if "prompt" in sample.fields:
@@ -199,10 +212,12 @@ def _joint(sample: Sample) -> Sample:
     texts = (sides for sides in rows if all(isinstance(side, str) for side in sides))
     shared = [commonprefix(sides) for sides in texts if len(set(sides)) > 1]
     shared = list(filter(str.strip, shared))
-    for joint in _JOINTS if shared else ():
+    for joint in ("paragraph", "line", "sentence") if shared else ():
         ends = [after_joint(text, joint) for text in shared]
         after = [len(text[end:].split()) for text, end in zip(shared, ends, strict=True)]
-        if all(ends) and median(after) <= _SHARED_WORDS:
+        prompts = {text[:end] for text, end in zip(shared, ends, strict=True)}
+        is_varied = len(sample.rows) < SAMPLE_ROWS or len({each[:40] for each in prompts}) > 3
+        if all(ends) and median(after) <= _SHARED_WORDS and (is_varied or joint != "sentence"):
             return sample.with_habits(joint=joint)
     return sample
 
@@ -228,9 +243,18 @@ _LESSONS = (
     _saved_values,
     _winner_of_a_list,
     _repeated_prompt,
+    _speakers,
     _joint,
     _styles,
 )
+
+
+def _are_scores(numbers: Contents, column: Contents, sample: Sample) -> bool:
+    """Small whole numbers could be ranks."""
+    has_others = sample.fields.keys() & {"scores", "ranks"} or sample.is_given("ranks", "order")
+    is_ranked = any(word.startswith("rank") for word in column.words) or numbers.lists_places(1)
+    are_small = numbers.all_are(lambda own: all(type(n) is int and 0 <= n <= len(own) for n in own))
+    return not (has_others or is_ranked or are_small)
 
 
 def _sides_of(row: Row) -> list[Any]:

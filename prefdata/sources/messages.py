@@ -20,8 +20,18 @@ _ROLES = {
     }.items()
     for spelling in spellings
 }
-# What plain text may have, with a colon, before a turn.
-SPEAKERS = {"user": "Human|User|HUMAN|USER", "assistant": "Assistant|ASSISTANT|AI|Bot|GPT|ChatGPT"}
+# The marks that plain text may have before a turn.
+ASKING, REPLYING = (
+    rf"(?:### ?)?<?(?i:{names})>? ?[:：]"
+    for names in ("human|user|用户", "assistant|ai|bot|gpt|chatgpt|助手")
+)
+# Where a prompt may end, in a text that holds its reply too.
+JOINTS = {
+    "paragraph": r"\n\r?\n",
+    "line": r"\n",
+    "sentence": r"(?<=[.?!])\s|(?<=[。？！])",
+    "word": r"\s|(?<=[.?!:])|(?<=[^\0-\u024f])",
+}
 _ROLE_KEYS = ("role", "from")
 _CONTENT_KEYS = ("content", "value", "text", "parts")
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")

@@ -1,6 +1,8 @@
 """Warnings of what a file's first rows hold, and reading would pass over or may have misjudged."""
 
 import contextlib
+import re
+from collections import Counter
 from collections.abc import Iterator
 
 from prefdata.sources.contents import Contents, is_prose, texts_in
@@ -9,6 +11,7 @@ from prefdata.sources.guesses import Guess, guess, paired_scores
 from prefdata.sources.habits import holds_the_prompt, repeating_share
 from prefdata.sources.layouts import ranked, winner
 from prefdata.sources.layouts.base import Record
+from prefdata.sources.layouts.labels import is_withdrawn
 from prefdata.sources.messages import conversation_of, text_keys
 from prefdata.sources.options import BadRow
 from prefdata.sources.sample import Sample
@@ -19,6 +22,7 @@ _VERDICT_ROLES = (
     *("scores", "ranks", "order", "score", "rank"),
 )
 _MANY = 0.25
+_MARK = re.compile(r"\s*((?:#+ ?)?<?\w{1,12}>?[:：])")
 
 
 def oversights(sample: Sample) -> Iterator[Doubt]:
@@ -156,6 +160,28 @@ def _repeated_prompts(sample: Sample) -> Iterator[Doubt]:
         )
 
 
+def _marks_before_replies(sample: Sample) -> Iterator[Doubt]:
+    pairs = [each[0] for each in sample.outcomes() if each and not isinstance(each, Exception)]
+    for side in ("chosen", "rejected") if len(pairs) > 1 and not sample.given.verbatim else ():
+        found = (_MARK.match(getattr(pair, side)[0].content) for pair in pairs)
+        mark, count = Counter(each and each[1] for each in found).most_common(1)[0]
+        if mark and count >= (1 - _MANY) * len(pairs):
+            yield Doubt(
+                f"the {side} replies start with {mark!r}, which a model will learn to write",
+                advice=f"If that only names the speaker, remove it by a --map of `{side}_text`",
+            )
+            return
+
+
+def _withdrawn_rows(sample: Sample) -> Iterator[Doubt]:
+    """In other layouts, such a row is no vote."""
+    if sample.layout != "winner" and (count := sum(map(is_withdrawn, sample.records))):
+        yield Doubt(
+            f"{count} of the first {len(sample.records)} rows are used though discarded",
+            advice="To leave them out, pass --filter with a condition on that column",
+        )
+
+
 def _idle_options(sample: Sample) -> Iterator[Doubt]:
     for role, field in paths_to_nowhere(sample).items():
         cause = f"none of the first {len(sample.records)} rows has `{field.name}`"
@@ -173,6 +199,8 @@ _CHECKS = (
     _unused_labels,
     _unclear_counting,
     _repeated_prompts,
+    _marks_before_replies,
+    _withdrawn_rows,
     _idle_options,
 )
 

@@ -12,6 +12,8 @@ from prefdata.schema import (
     ORDER,
     PAIR_KEY,
     PIECE_BITS,
+    PROMPT_MAY_END_AT,
+    SAVED_MAY_END_AT,
     SCORE_LEAD,
     VERBATIM,
     with_column,
@@ -23,7 +25,7 @@ from prefdata.sources.layouts import bind
 from prefdata.sources.layouts.base import FileHabits, Pair, Row
 from prefdata.sources.layouts.chosen_rejected import score_lead
 from prefdata.sources.options import MAX_ROW_BYTES, BadRow, ReadOptions
-from prefdata.sources.riders import conform, rider_name, unify
+from prefdata.sources.riders import conform, is_text, rider_name, unify
 from prefdata.sources.rows import BATCH_ROWS, TEXT_ROWS, Piece, source_rows
 from prefdata.sources.rowwise import Batch, Columns, columns_of, read_each, read_rows
 from prefdata.support.spans import numbers
@@ -114,17 +116,19 @@ def _read_columns(
 
 def _as_table(piece: Piece, batch: pa.RecordBatch, first: int, columns: Columns) -> pa.Table:
     rows = columns.rows
-    is_text = batch.schema == TEXT_ROWS
+    has_lines = batch.schema == TEXT_ROWS
     files, numbers = piece.origins(first + rows)
     places = {
         FILE: files,
-        LINE: batch["__line"].take(rows) if is_text else pa.nulls(len(rows), pa.int64()),
+        LINE: batch["__line"].take(rows) if has_lines else pa.nulls(len(rows), pa.int64()),
         ROW: pa.array(numbers, pa.int64()),
     }
     table = pa.table({"id": pa.nulls(len(rows), pa.string())} | columns.pairs | places)
     table = with_identity(table)
     for name, column in columns.riders.items():
         is_own_id = name == "id" and column.to_pylist() == table["id"].to_pylist()
-        if not is_own_id:
+        if name == SAVED_MAY_END_AT and is_text(column.type):
+            table = with_column(table, PROMPT_MAY_END_AT, column.cast(pa.string()))
+        elif not is_own_id:
             table = table.append_column(rider_name(name, columns.riders), column)
     return table

@@ -11,8 +11,8 @@ from prefdata.sources.selection import Selection
 
 logger = logging.getLogger(__name__)
 
-_HELD_OUT = "(?:test|val|valid|dev|eval)(?:set)?|testing|validation|evaluation|h[eo]ld[-_ ]?out"
-_PART = f"train(?:ing|set)?|{_HELD_OUT}"
+_HELD_OUT = "(?:test|val|valid|dev|eval)(?:s|set|data)?|testing|validation|evaluation|h[eo]ld.?out"
+_PART = f"train(?:ing|set|data)?|{_HELD_OUT}"
 _NOT_PAIRS = "sft|gen|kto|ppo"
 _PURPOSE = f"prefs?|preferences?|dpo|rm|reward|rlhf|{_NOT_PAIRS}"
 # As `push_to_hub` names its files.
@@ -37,22 +37,30 @@ def qualified_split(path: str) -> str | None:
     return found[0] if found else None
 
 
-def split_of(path: str) -> str | None:
-    """The last such word decides, so `train.eval.jsonl` and `test_run/train.jsonl` are clear."""
-    words = _PLAIN.findall(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", path).lower())
-    qualified = qualified_split(path)
-    if not words or (qualified and words[-1] in qualified):
+def splits_of(paths: Sequence[str]) -> dict[str, str | None]:
+    """`NAME.eval.jsonl` is what `prepare --text` holds out of `NAME.jsonl`, whatever NAME is."""
+    ours = {path: path.replace(".eval.", ".") for path in paths if ".eval." in path}
+    of = {path: "eval" if path in ours else _split_of(path) for path in paths}
+    return of | {path: None for path in ours.values() if is_held_out(of.get(path))}
+
+
+def _split_of(path: str) -> str | None:
+    """A name that is just a split's decides, as in `train/web_dev.jsonl`; else the first word."""
+    names = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", path).lower().split("/")[::-1]
+    whole = (_PLAIN.fullmatch(name.split(".")[0].rstrip("-_0123456789")) for name in names)
+    found = next(filter(None, (*whole, *map(_PLAIN.search, names))), None)
+    if (qualified := qualified_split(path)) or not found:
         return qualified
-    return "train" if words[-1].startswith("train") else str(words[-1])
+    return "train" if found[0].startswith("train") else found[0]
 
 
 def is_held_out(split: str | None) -> bool:
-    return bool(split and _word(_HELD_OUT).search(split))
+    return bool(split and _word(_HELD_OUT).search(split) and not split.startswith("train"))
 
 
 def files_of_split(name: str, paths: list[str], selection: Selection) -> list[str]:
     """Of files whose names alone tell their splits, those to read. Two splits are never mixed."""
-    of = {path: split_of(path) for path in paths}
+    of = splits_of(paths)
     splits = sorted(set(filter(None, of.values())))
     tests = [path for path in paths if is_held_out(of[path])]
     if not selection.split:
@@ -75,7 +83,8 @@ def files_of_split(name: str, paths: list[str], selection: Selection) -> list[st
 def tests_beside_others(paths: Sequence[str]) -> list[str]:
     """The files that are named as held-out data, going by where their paths differ; unless all."""
     start = os.path.commonprefix(paths).rfind("/") + 1
-    tests = [path for path in paths if is_held_out(split_of(path[start:]))]
+    of = splits_of([path[start:] for path in paths])
+    tests = [path for path in paths if is_held_out(of[path[start:]])]
     return tests if len(tests) < len(paths) else []
 
 

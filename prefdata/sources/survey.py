@@ -105,6 +105,7 @@ def _may_be_columnar(sample: Sample) -> bool:
         habits.saved_as_text
         or habits.saved_lists
         or habits.sides_repeat_prompt
+        or habits.names_speakers
         or is_transcript(sample.records[0].get("chosen"))
     )
     return sample.binding is not None and columnar.fits(sample.binding) and not needs_rows

@@ -12,9 +12,11 @@ from prefdata.conversation import LENGTHS
 from prefdata.errors import PrefdataError, require
 from prefdata.formats.packs import SIDES
 from prefdata.measures import FORMATTING, Replies, measured, with_word_counts, word_counts
+from prefdata.questions import question_hashes
 from prefdata.schema import (
     CONVERSATION_COLUMNS,
     QUESTION,
+    QUESTION_AS_READ,
     RESERVED,
     Messages,
     mask_of,
@@ -85,6 +87,9 @@ def map_rows(
     reading: ReadOptions,
 ) -> pa.Table:
     old_ids = numbers(table["id"])
+    rewrites_prompts = {"prompt", "prompt_text"} & set(map(output_name, expressions))
+    if rewrites_prompts and QUESTION_AS_READ not in table.column_names:
+        table = with_column(table, QUESTION_AS_READ, question_hashes(table))
     for result in evaluate(table, expressions):
         values = result.to_arrow()
         if result.name in TEXT_VIEWS:

@@ -12,8 +12,8 @@ import polars as pl
 import pyarrow as pa
 
 from prefdata.questions import hashes_of, question_hashes, shorter_questions
-from prefdata.schema import Messages, strings
-from prefdata.support.spans import Ints, Mask, Spans, offsets_of, owners_of
+from prefdata.schema import QUESTION_AS_READ, Messages, strings
+from prefdata.support.spans import Ints, Mask, Spans, numbers, offsets_of, owners_of
 from prefdata.support.tally import Tally
 from prefdata.words import HAN_OR_KANA, UNSPACED
 
@@ -41,14 +41,16 @@ class Tested(NamedTuple):
 
 def tested_question(table: pa.Table, hashes: Ints, others: Ints | None = None) -> Ints:
     """The hash by which each pair is found among these, or 0."""
-    own = question_hashes(table)
-    found = np.where(np.isin(own, hashes if others is None else np.append(hashes, others)), own, 0)
+    known = hashes if others is None else np.append(hashes, others)
+    found = np.where(np.isin(own := question_hashes(table), known), own, 0)
+    if QUESTION_AS_READ in table.column_names:
+        before = numbers(table[QUESTION_AS_READ].fill_null(0))
+        found = np.where(np.isin(before, known), before, found)
     shorter = shorter_questions(table)
-    openings = hashes_of(each for questions in shorter.values() for each in questions)
+    rows = np.repeat(list(shorter), list(map(len, shorter.values()))).astype(int)
+    openings = hashes_of(each.text for own in shorter.values() for each in own)
     is_tested = np.isin(openings, hashes)
-    found[owners_of(np.array(list(map(len, shorter.values())), int))[is_tested]] = openings[
-        is_tested
-    ]
+    found[rows[is_tested]] = openings[is_tested]
     return found
 
 

@@ -8,16 +8,20 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from prefdata.questions import hashes_of, questions_of, shorter_questions
-from prefdata.schema import PROMPT_GROUP, QUESTION, with_column
+from prefdata.questions import Opening, hashes_of, questions_of, shorter_questions
+from prefdata.schema import PROMPT_GROUP, PROMPT_MAY_END_AT, QUESTION, with_column
 from prefdata.steps.settings import SplitSettings
 from prefdata.support.draws import uniform
 from prefdata.support.spans import Ints
 from prefdata.support.tally import Tally
 
 PARTS = ("train", "eval", "sft")
-_MOST_WITH_ONE_QUESTION = 16  # An opening that more prompts share is a template.
-_OPENING = np.dtype([("opening", "<u8"), ("question", "<u8"), ("size", "<u4"), ("part", "u1")])
+# An opening that more prompts share is a template. Within a sentence, the first is the limit.
+_FEW_PROMPTS, _MOST_PROMPTS, _MOST_SHARE = 16, 256, 0.05
+_LIKELY, _POSSIBLE, _UNLIKELY = 2, 1, 0  # That a question ends there.
+_OPENING = np.dtype(
+    [("opening", "<u8"), ("chance", "u1"), ("question", "<u8"), ("size", "<u4"), ("part", "u1")]
+)
 
 
 def take_part(
@@ -60,10 +64,15 @@ def _drawn_parts(
 def list_openings(table: pa.Table, settings: SplitSettings, depth: int) -> str:
     """Whatever each pair's question may be. A prompt may end with words that open both replies."""
     questions, shorter = questions_of(table), shorter_questions(table)
-    openings = [[own, *shorter[row]] for row, own in enumerate(questions)]
+    openings = [[Opening(own, True), *shorter.get(row, ())] for row, own in enumerate(questions)]
     counts = list(map(len, openings))
     listed = np.empty(sum(counts), _OPENING)
-    listed["opening"] = hashes_of(each for own in openings for each in own)
+    listed["opening"] = hashes_of(each.text for own in openings for each in own)
+    listed["chance"] = [
+        _LIKELY if is_likely else _POSSIBLE if joint == "word" and " " in text else _UNLIKELY
+        for own, joint in zip(openings, table[PROMPT_MAY_END_AT].to_pylist(), strict=True)
+        for text, is_likely in own
+    ]
     listed["question"] = hashes_of(questions).repeat(counts)
     listed["size"] = np.repeat(list(map(len, questions)), counts)
     listed["part"] = _drawn_parts(table, questions, settings, depth).repeat(counts)
@@ -73,8 +82,16 @@ def list_openings(table: pa.Table, settings: SplitSettings, depth: int) -> str:
 def join_openings(listed: list[str], settings: SplitSettings, depth: int) -> list[dict[str, Any]]:
     """Prompts that may be one question all go to the part of the shortest."""
     parts = [np.frombuffer(base64.b64decode(each), _OPENING) for each in listed]
-    sharing = pl.len().over("opening").is_between(2, _MOST_WITH_ONE_QUESTION)
-    links = pl.DataFrame(np.concatenate(parts)).unique().filter(sharing).sort("size", "question")
+    links = pl.DataFrame(np.concatenate(parts)).unique()
+    most = np.clip(_MOST_SHARE * links["question"].n_unique(), _FEW_PROMPTS, _MOST_PROMPTS)
+    limits = (
+        pl.col("chance")
+        .max()
+        .over("opening")
+        .replace_strict({_LIKELY: int(most), _POSSIBLE: _FEW_PROMPTS, _UNLIKELY: 0})
+    )
+    sharing = pl.col("question").n_unique().over("opening")
+    links = links.filter(sharing.is_between(2, limits)).sort("size", "question")
     links, leader = links.with_row_index("leader"), pl.col("leader")
     while not links.equals(
         wider := links.with_columns(leader.min().over("opening")).with_columns(

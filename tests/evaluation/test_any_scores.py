@@ -140,6 +140,11 @@ def test_a_data_sets_own_scores_are_not_taken_for_the_models(tmp_path, command):
     ]
     assert value(prefdata.report(rows), "picks_longer") == 1
 
+    renamed = pl.DataFrame(rows).rename(lambda name: name.replace("_reward", "_logits"))
+    assert value(prefdata.report(renamed), "picks_longer") == 1
+    with pytest.raises(PrefdataError, match="chosen_score=chosen_mine"):
+        prefdata.report(renamed.rename(lambda name: name.replace("_logits", "_mine")))
+
     both = [row | {"chosen_score": 9, "rejected_score": 1} for row in rows]
     file = write_jsonl(tmp_path / "scores.jsonl", both)
     flags = "--column chosen_score=chosen_reward --column rejected_score=rejected_reward"

@@ -54,6 +54,13 @@ def test_a_vote_that_was_not_cast_does_not_count(status):
     nested = [{"value": vote, "status": state} for vote, state in zip(votes, states, strict=True)]
     assert texts(prefdata.read([voted(nested)])) == [RIGHT]
     assert texts(prefdata.read([voted(votes, **{"preference.status": states})])) == [RIGHT]
+    assert texts(prefdata.read([voted({"value": votes, "state": states})])) == [RIGHT]
+    flags = [{"value": each["value"], status: each["status"] == status} for each in nested]
+    assert texts(prefdata.read([voted(flags)])) == [RIGHT]
+    rows = [voted(each["value"], status=each["status"]) for each in nested]
+    assert texts(prefdata.read(rows).dedup()) == [RIGHT]
+    with pytest.raises(PrefdataError, match="the status 'disputed'"):
+        prefdata.read([voted([{"value": "A", "status": "disputed"}])]).collect()
     assert drops(prefdata.read([voted(nested[:2]), voted(nested)])) == {"no_label": 1}
 
 
@@ -98,7 +105,7 @@ def test_each_response_may_stand_beside_its_score(tmp_path, column, way):
     assert texts(
         prefdata.read([{"query": Q, column: [[BAD, 0.0][::way], [GOOD, 1.0][::way]]}])
     ) == [RIGHT]
-    offers = offered(tmp_path, [{"query": Q, column: [[BAD, 2][::way], [GOOD, 1][::way]]}])
+    offers = offered(tmp_path, [{"query": Q, column: [[BAD, 1][::way], [GOOD, 0][::way]]}])
     assert [pairs for why, pairs in offers.items() if "a lower" in why] == [[RIGHT]]
 
 
@@ -120,6 +127,15 @@ def test_speaker_marks_are_no_part_of_a_turn(asked):
     assert texts(prefdata.read(rows)) == [RIGHT]
     assert prefdata.read(rows).counts()[0]["changed"] == {"speaker_marks_removed": 1}
     assert texts(prefdata.read(rows, verbatim=True))[0][1] == f"Assistant: {GOOD}"
+
+
+def test_a_mark_in_one_row_stays_and_an_unknown_one_in_all_is_named(warnings):
+    odd = pair("User: admin\nWhy does this login fail?", "AI: maybe.", "AI: no.")
+    assert texts(prefdata.read([odd, *random_pairs(5)]))[0][:2] == ([odd["prompt"]], "AI: maybe.")
+    prefdata.read(
+        [row | {"rejected": f"A: {row['rejected']}"} for row in random_pairs(5)]
+    ).collect()
+    assert [w for w in warnings if "the rejected replies start with 'A:'" in w]
 
 
 def test_rated_rows_give_the_same_pairs_however_they_are_filed(tmp_path):

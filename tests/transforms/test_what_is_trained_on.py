@@ -129,6 +129,7 @@ def test_every_tag_that_the_judge_knows_holds_reasoning(tag):
         ("\tx = 1", "\tx = 1"),
         ("  return x", "  return x"),
         (" - a\n - b", " - a\n - b"),
+        ("  - a\n\n  - b", "  - a\n\n  - b"),
         ("\u3000\u3000春天。", "\u3000\u3000春天。"),
     ],
 )

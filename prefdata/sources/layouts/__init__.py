@@ -60,6 +60,8 @@ def bind(columns: tuple[str, ...], options: ReadOptions) -> Binding:
         return Binding(layout, fields, tuple(column for column in columns if column not in used))
 
     shown = ", ".join(repr(column[:40]) for column in columns[:20]) or "none"
+    if options.prompts_only:
+        raise BadRow(f"it has no `prompt` column (columns: {shown})", "Call that column `prompt`")
     if is_unpaired or (names & _ONE_RESPONSE and names & _RATINGS):
         raise BadRow(
             f"this looks like unpaired feedback, one response and a label to a row "

@@ -27,7 +27,7 @@ class Pair(NamedTuple):
     columns: Record | None = None  # Added to the row's own.
     change: str | None = None  # What was done to its text, to be counted.
     of_row: int | None = None  # How many pairs its row gave, if several. The reader sets it.
-    may_end_at: str | None = None  # A pattern, if the prompt is just what two texts start with.
+    may_end_at: str | None = None  # Of `JOINTS`, if the prompt is just what two texts start with.
 
 
 class Tie(NoPair):
@@ -44,7 +44,8 @@ class FileHabits:
     saved_as_text: tuple[str, ...] = ()  # Columns in which message lists were saved as text.
     saved_lists: tuple[str, ...] = ()  # Likewise, lists of strings.
     sides_repeat_prompt: bool = False
-    joint: str | None = None  # The pattern between prompt and reply, in texts that hold both.
+    joint: str | None = None  # Of `JOINTS`, for texts that hold both prompt and reply.
+    names_speakers: bool = False  # Questions or replies start with a mark such as "Assistant:".
     has_styles: bool = False  # Each side is a list of RM-Bench's three styles.
     has_marked_turns: bool = False  # A prompt holds several turns, marked as in HelpSteer 2.
     # Options that the user need not give, as the values show them.

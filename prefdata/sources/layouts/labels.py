@@ -5,12 +5,12 @@ import functools
 import re
 import string
 from collections import Counter
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from prefdata.sources.fields import Field
 from prefdata.sources.layouts.base import NoPair, Row, Tie
-from prefdata.sources.options import BadRow, UnclearLabel, UnknownLabel
+from prefdata.sources.options import Ambiguous, BadRow, UnclearLabel, UnknownLabel
 from prefdata.sources.values import NO_VALUE, decoded, label_of, number_of
 
 RESPONSE_STEMS = (
@@ -18,7 +18,16 @@ RESPONSE_STEMS = (
 )
 MODEL_ROLES = ("model_a", "model_b")
 _TIE = re.compile(r"tie.*|draw|both.*|neither|equal|same")
-_NOT_CAST = re.compile(r"discard(ed)?|draft|pending|skip(ped)?|cancell?ed|rejected|deleted|invalid")
+_WITHDRAWN = re.compile(
+    r"(?:is_|was_)?(?:discard(?:ed)?|draft|skip(?:ped)?|cancell?ed|deleted|spam)"
+)
+_NOT_CAST = re.compile(
+    r"pending|rejected|invalid"
+)  # Of a vote. A whole row may be so in other senses.
+_CAST = re.compile(
+    r"|submitted|completed?|done|accepted|approved|final|valid|ok|annotated|labell?ed"
+)
+_STATE_KEYS = ("status", "state")
 _NUMBER = re.compile(r"[\d.,+-]+|true|false")
 _STEM = rf"(?:(?:{'|'.join(RESPONSE_STEMS)}|model|assistant|option|candidate)_?)?"
 _MARK = rf"{_STEM}([a-z]|\d|left|right|first|second)"
@@ -42,10 +51,13 @@ Places = Set[int | None]  # None is a tie.
 def winner_among(row: Row, responses: Sequence[Field]) -> int:
     """The place of the response that the row's label names. Several votes go by their majority."""
     value = _unsaved(row.get("winner"), row.name("winner"))
-    # Argilla's flat export has the state of each vote in a column beside the votes.
-    states = _unsaved(row.record.get(f"{row.fields['winner'].name}.status"), "a status")
-    if isinstance(states, list) and isinstance(value, list) and len(states) == len(value):
-        value = [{"value": v, "status": state} for v, state in zip(value, states, strict=True)]
+    if is_withdrawn(row.record):
+        raise NoPair("vote_discarded")
+    if isinstance(value, list):  # A flat export has the votes' states in a column beside them.
+        name = row.fields["winner"].name
+        keys = (f"{stem}{key}" for stem in (f"{name}.", f"{name}_", "") for key in _STATE_KEYS)
+        states = (_unsaved(row.record.get(key), f"`{key}`") for key in keys)
+        value = {"value": value, "status": next((s for s in states if isinstance(s, list)), None)}
     votes = list(votes_in(value)) if isinstance(value, list | dict) else [value]
     are_numbers = len(votes) > 1 and all(_NUMBER.fullmatch(label_of(vote)) for vote in votes)
     if are_numbers and not row.options.winner_values:
@@ -107,11 +119,38 @@ def votes_in(value: Any) -> Iterator[Any]:
     elif not isinstance(value, dict):
         yield from [value] if label_of(value) else ()
     elif keys := [key for key in ("result", "value", "selected") if key in value]:
-        is_void = value.get("was_cancelled") or value.get("type", "pairwise") != "pairwise"
-        if not (is_void or _NOT_CAST.fullmatch(label_of(value.get("status")))):
-            yield from votes_in(value[keys[0]])
+        inner, state = value[keys[0]], next(filter(None, map(value.get, _STATE_KEYS)), None)
+        if isinstance(state, list) and isinstance(inner, list) and len(state) == len(inner):
+            for vote, own in zip(inner, state, strict=True):
+                yield from votes_in({"value": vote, "status": own})
+        elif not (is_withdrawn(value) or value.get("type", "pairwise") != "pairwise"):
+            yield from votes_in(inner) if _was_cast(state) else ()
     else:
         yield str(value)
+
+
+def is_withdrawn(holder: Mapping[str, Any]) -> bool:
+    """Whether a row or a vote has a status such as `discarded`, or a flag of such a name."""
+    return any(
+        _WITHDRAWN.fullmatch(label_of(value)) if is_state else label_of(value) in ("true", "1")
+        for key, is_state in _telling_keys(tuple(holder))
+        if not isinstance(value := holder[key], list | dict)
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _telling_keys(keys: tuple[str, ...]) -> list[tuple[str, bool]]:
+    kinds = ((key, label_of(key).endswith(_STATE_KEYS)) for key in keys)
+    return [(key, kind) for key, kind in kinds if kind or _WITHDRAWN.fullmatch(label_of(key))]
+
+
+def _was_cast(state: Any) -> bool:
+    if not (_CAST.fullmatch(label := label_of(state)) or _NOT_CAST.fullmatch(label)):
+        raise Ambiguous(
+            f"a vote has the status {label[:40]!r}, and may or may not count",
+            "Change it to `submitted` or `discarded`",
+        )
+    return not _NOT_CAST.fullmatch(label)
 
 
 def _ranking_in(value: Any) -> list[tuple[float, Any]] | None:

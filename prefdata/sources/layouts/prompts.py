@@ -8,7 +8,9 @@ from typing import Any
 from prefdata.conversation import Conversation, Message
 from prefdata.sources.layouts.base import Layout, NoPair, Pair, Row
 from prefdata.sources.messages import (
-    SPEAKERS,
+    ASKING,
+    JOINTS,
+    REPLYING,
     content_of,
     conversation_of,
     function_list,
@@ -36,17 +38,13 @@ PROMPT_ROLES = {
     "tools": ("tools",),
     "media": ("images", "image", "videos", "audios"),
 }
-_LAST_WORD = re.compile(r"(?<!\S)\S*\Z")
+_LAST_WORD = re.compile(r"(?:(?<![^\s?!])|(?<=[a-z]\.))(?:(?![?!]|(?<=[a-z])\.)\S)*\Z")
 _UP_TO_A_REPLY = re.compile(
     r".*(?:\nAssistant:|\[/INST\]|>(?:assistant|model)\n|<.assistant.>\n?|<\|end_header_id\|>\n\n)",
     re.DOTALL | re.IGNORECASE,
 )
-_REPLYING = re.compile(rf"\A\s*(?:{SPEAKERS['assistant']}):\s*")
-_ASKING = re.compile(  # One turn alone.
-    rf"\s*(?:{SPEAKERS['user']}):((?:(?!\s(?:{SPEAKERS['assistant']}):).)*)"
-    rf"(?:\s(?:{SPEAKERS['assistant']}):\s*)?",
-    re.DOTALL,
-)
+_REPLYING = re.compile(rf"\A\s*{REPLYING}\s*")
+_ONE_QUESTION = re.compile(rf"(?s)\s*{ASKING}((?:(?!(?<!\w){REPLYING}).)*)(?:{REPLYING}\s*)?")
 _CUE = re.compile(r"\s*(?:#+ )?(?:A|Answer|Response|Output|Summary|TL;DR|(?i:assistant)):")
 NO_REPLY = Message("assistant", "")
 
@@ -74,7 +72,7 @@ def pair_of(row: Row, chosen: Any, rejected: Any, names: tuple[str, str], **rest
         replies = [after_prompt(side, prompt, row.options.verbatim) for side in (chosen, rejected)]
         if replies != [chosen, rejected]:
             (chosen, rejected), rest["change"] = replies, "prompt_removed_from_responses"
-    if (bare := _without_speakers(prompt, chosen, rejected)) and not row.options.verbatim:
+    if row.habits.names_speakers and (bare := without_speakers(prompt, chosen, rejected)):
         (prompt, chosen, rejected), rest["change"] = bare, "speaker_marks_removed"
     sides = _side_of(chosen, prompt, names[0], row), _side_of(rejected, prompt, names[1], row)
     are_texts = isinstance(chosen, str) and isinstance(rejected, str)
@@ -244,24 +242,24 @@ def _merge(prompt: Conversation, history: Conversation, row: Row) -> Conversatio
     )
 
 
-def _without_speakers(
+def without_speakers(
     prompt: Conversation, chosen: Any, rejected: Any
 ) -> tuple[Conversation, str, str] | None:
-    """A question that starts with "Human:", or two replies that start with "Assistant:"."""
+    """None unless the question starts with a mark such as "Human:", or a reply with its own."""
     if not (prompt and isinstance(chosen, str) and isinstance(rejected, str)):
         return None
-    marks = [_REPLYING.match(text) for text in (chosen, rejected)]
-    asked = _ASKING.fullmatch(prompt[-1].content)
-    if is_transcript(chosen) or not (asked or all(marks)):
+    asked = _ONE_QUESTION.fullmatch(prompt[-1].content)
+    replies = _REPLYING.sub("", chosen), _REPLYING.sub("", rejected)
+    if is_transcript(chosen) or not (asked or replies != (chosen, rejected)):
         return None
     if asked:
         prompt = (*prompt[:-1], prompt[-1]._replace(content=asked[1].strip()))
-    return prompt, _REPLYING.sub("", chosen, 1), _REPLYING.sub("", rejected, 1)
+    return prompt, *replies
 
 
 def after_joint(shared: str, joint: str) -> int | None:
     """Where a prompt ends, in what two texts share. A mark such as `Answer:` belongs to it."""
-    ends = [found.start() for found in re.finditer(joint, shared)]
+    ends = [found.start() for found in re.finditer(JOINTS[joint], shared)]
     if not (ends and shared[: ends[-1]].strip()):
         return None
     cue = _CUE.match(shared, ends[-1])
@@ -271,7 +269,7 @@ def after_joint(shared: str, joint: str) -> int | None:
 def _end_of_prompt(chosen: str, rejected: str, row: Row) -> tuple[int, str | None]:
     """With no prompt column, plain texts share their prompt; and perhaps some words after it.
 
-    Also returns a pattern for the other places at which it may end.
+    Also returns the kind of place at which it may end instead.
     """
     shared, joint = os.path.commonprefix([chosen, rejected]), row.habits.joint
     if row.options.verbatim and (asking := _UP_TO_A_REPLY.match(shared)):
@@ -281,7 +279,7 @@ def _end_of_prompt(chosen: str, rejected: str, row: Row) -> tuple[int, str | Non
     is_mid_word = any(text[len(shared) : len(shared) + 1].strip() for text in (chosen, rejected))
     if is_mid_word and (shared.isascii() or " " in shared):
         shared = _LAST_WORD.sub("", shared)
-    return len(shared.rstrip()), r"\s|(?<=[^\0-\u024f])"
+    return len(shared.rstrip()), "word"
 
 
 def _prompt_alone(row: Row) -> Iterator[Pair]:

@@ -7,11 +7,12 @@ from typing import Any
 from prefdata.sources.layouts.base import Layout, NoPair, Pair, Row
 from prefdata.sources.layouts.labels import is_flag, score_of, winner_among
 from prefdata.sources.layouts.prompts import PROMPT_ROLES, pair_of
-from prefdata.sources.messages import held_text, text_keys
+from prefdata.sources.messages import held_text, is_message, text_keys
 from prefdata.sources.options import MAX_RESPONSES, BadRow, UnclearLabel
 from prefdata.sources.values import decoded, is_missing, number_of
 
 BLANK_LEFT_OUT = "blank_response_left_out"
+_NOT_SAID = ("role", "from", "type", "model", "id")
 _BEST_FIRST = ("output", "ranked_responses", "ranked_outputs")
 _SCORE_KEYS = ("score", "overall_score", "rating", "reward", "pm_score")
 
@@ -52,10 +53,13 @@ def _pairs(row: Row) -> Iterator[Pair]:
 
 
 def is_blank(response: Any) -> bool:
-    if isinstance(response, dict) and response.keys() <= {"role", "content"}:
-        response = response.get("content")
-    elif isinstance(response, list):
-        return not response or is_blank(response[-1])
+    if isinstance(response, dict):  # Arrow leaves out a null's key.
+        said = (value for key, value in response.items() if key not in _NOT_SAID)
+        return all(is_blank(value) or isinstance(value, int | float) for value in said)
+    if isinstance(response, list):
+        return all(
+            map(is_blank, response[-1:] if is_message(response and response[-1]) else response)
+        )
     return is_missing(response) or (isinstance(response, str) and not response.strip())
 
 

@@ -90,7 +90,8 @@ def test_kept_reasoning_gives_the_templates_own_form(family, warned):
     assert (
         decode(row["chosen_ids"][row["chosen_answer_start"] :]).lstrip(">").startswith("It rains.")
     )
-    assert not warned
+    # GLM's template closes a turn only by opening the next.
+    assert all(family == "glm4moe" and "have no ending" in each for each in warned)
 
 
 def test_dropped_reasoning_is_no_surprise(warned):
@@ -303,7 +304,9 @@ def test_text_and_tools_that_a_template_leaves_out_are_reported(warned):
             [pair(chosen=calling("a", text="Let me look."))], "llama3_1", reasoning="template"
         )
     )
-    assert row["chosen_words"] == 0 and warned[0].startswith("1 replies have text that")
+    call_alone = first(tokenized([pair(chosen=calling("a"))], "llama3_1"))
+    assert row["chosen_words"] == call_alone["chosen_words"]
+    assert warned[0].startswith("1 replies have text that")
     tokenized([pair(tools=[{"name": "a"}])], "smollm2").collect()
     assert warned[1].startswith("2 replies follow tool definitions")
 

@@ -43,7 +43,7 @@ def test_one_process_needs_no_launcher_no_compiler_and_no_polars(shards, llama, 
     last = tiny.metrics_of(tmp_path / "run")[-1]
     assert json.loads(done.stdout) == {"model": str(tmp_path / "run/model"), **last}
     assert [line.split()[0] for line in done.stderr.splitlines()] == [
-        *("This", "Reference", "Reference", "Step", "Held")
+        *("This", "These", "Reference", "Reference", "Step", "Held")
     ]
 
 

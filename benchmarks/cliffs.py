@@ -36,7 +36,8 @@ def main(source: Path, count: int, folder: Path) -> None:
     print_header("Job", "CPU ms a pair", "Times the first row", "Speed over TRL's")
     trl, headline = peer_rate("trl", plain, TRL_SAMPLE), prepare(plain, TOKENIZER)
     report("`prepare --poet`, SmolLM2", headline, trl)
-    report("With `--rcbt`", prepare(plain, TOKENIZER, "--rcbt"), trl)
+    published = ("--rcbt", "--rcbt-arms", "published")
+    report(f"With `{' '.join(published)}`", prepare(plain, TOKENIZER, *published), trl)
     sets = ("evalset", "all", plain, "--workers", 1, "--out", folder / "sets.parquet")
     report("`evalset all`", measure("prefdata", *sets).cpu_seconds, trl)
     for name in FAMILIES:

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 
 from prefdata.commands import evalset, export, inspect, judge, prepare, report, show, verify
+from prefdata.support.flags import add_commands, load
 from prefdata.support.process import ONE_THREAD, import_arrow_without_pandas
-from prefdata.support.settings import add_commands, load
 from prefdata.support.terminal import on_sigterm, run_command
 from prefdata.support.version import __version__
 

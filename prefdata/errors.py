@@ -16,6 +16,10 @@ class WrongArgument(PrefdataError, TypeError):
     """A call that does not fit a function's signature."""
 
 
+class WrongStage(PrefdataError, AttributeError):
+    """A step that pipelines have, but not at this stage."""
+
+
 class Resumable(PrefdataError):
     """The machine failed, not the input, so the work done so far is kept."""
 

@@ -1,23 +1,26 @@
 """What every pipeline can do: run, and give its rows, its counts or a preview."""
 
 import logging
+import operator
+import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import polars as pl
 import pyarrow as pa
 
 from prefdata.engine.collect import run_to_tables
 from prefdata.engine.plan import Census, Plan, Step
-from prefdata.errors import PrefdataError, import_extra, require
+from prefdata.errors import PrefdataError, WrongStage, import_extra, require
 from prefdata.exports.frames import for_users, noting, to_dataset, to_pandas, with_plain_lists
 from prefdata.exports.preview import outline, preview
 from prefdata.formats.manifest import DROPPED
-from prefdata.schema import ORDER, in_input_order
-from prefdata.sources.options import ReadOptions
+from prefdata.layouts.options import ReadOptions
 from prefdata.steps.head import first_places, share_places, take_first
 from prefdata.support.arguments import checked
+from prefdata.support.keywords import in_python, worded
 from prefdata.support.tally import DROPPED_SCHEMA, Tally
+from prefdata.table.schema import ORDER, in_input_order
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +28,9 @@ _PREVIEWED_ROWS = 256
 
 
 class Pipeline:
+    _NOT_YET: ClassVar[dict[str, str]] = {}  # The steps of other stages, and where each belongs.
+    _iterated: Any = None  # A weak reference to rows that an iterator holds.
+
     def __init__(self, plan: Plan) -> None:
         require(isinstance(plan, Plan), "Start a pipeline with prefdata.read(...).")
         self._plan = plan
@@ -32,8 +38,25 @@ class Pipeline:
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {outline(self._whole_plan())}>"
 
+    if not TYPE_CHECKING:  # Which should still find a misspelt method.
+
+        def __getattr__(self, name: str) -> Any:
+            if name in self._NOT_YET:
+                raise WrongStage(f"{name}() {self._NOT_YET[name]}.")
+            return object.__getattribute__(self, name)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """Run the pipeline, and give each row of `collect` as a dict."""
+        table = self.collect()
+        self._iterated = weakref.ref(table)  # `list` asks for the length next.
+        starts = range(0, len(table), _PREVIEWED_ROWS)
+        return (row for at in starts for row in table.slice(at, _PREVIEWED_ROWS).to_pylist())
+
+    @in_python()
     def __len__(self) -> int:
         """Run the pipeline, and count the rows that `collect` would return."""
+        if self._iterated and (table := self._iterated()) is not None:
+            return len(table)
         with run_to_tables(self._whole_plan().then(Step("count", _bare, output="rows"))) as tables:
             return sum(file["rows"] for file in tables.result.files if file["output"] == "rows")
 
@@ -90,13 +113,35 @@ class Pipeline:
 
     def _tables(self) -> Iterator[pa.Table]:
         plan = self._whole_plan()
-        with run_to_tables(plan.then(Step("collect", _detached, output="rows"))) as tables:
+        collecting = plan.then(Step("collect", _detached, output="rows"))
+        with in_python(), run_to_tables(collecting) as tables:
             log_drops(plan, tables.result.counts)
             yield from tables.of("rows")
 
 
 class Rows(Pipeline):
     """A pipeline whose rows are pairs, and so have an order."""
+
+    def head(self, n: int = 5) -> "Rows":
+        raise NotImplementedError
+
+    @in_python()
+    def __getitem__(self, place: int | slice) -> Any:
+        """A pair as a dict, or a list of them. It reads only as far as it must, as `head` does."""
+        require(not isinstance(place, str), f"For a column, call to_polars()[{place!r}].")
+        if not isinstance(place, slice):
+            place = operator.index(place)
+            if found := self[place : place + 1 or None]:
+                return found[0]
+            raise IndexError(f"There is no pair {place}.")
+        is_near = place.stop is not None and min(place.start or 0, place.stop, place.step or 1) >= 0
+        table = (self.head(place.stop) if is_near else self).collect()
+        return table.take(pa.array(range(len(table))[place], pa.int64())).to_pylist()
+
+    @property
+    def columns(self) -> list[str]:
+        """Their names, going by the first rows."""
+        return list(self.head(1).collect().column_names)
 
     def _repr_html_(self) -> str:
         plan = self._whole_plan()
@@ -110,7 +155,7 @@ class Rows(Pipeline):
                 rows = for_users(in_input_order(pa.concat_tables(tables.of("rows"))))
                 read = tables.result.counts[0]["in"]
         except PrefdataError as error:
-            return preview(repr(self)[1:-1], None, str(error))
+            return preview(repr(self)[1:-1], None, worded(str(error)))
         note = f"{min(len(rows), 5)} of the {len(rows):,} pairs that the first {read:,} rows give."
         return preview(repr(self)[1:-1], rows.slice(0, 5), note)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from prefdata.engine.plan import Plan, Step
 from prefdata.errors import require
+from prefdata.layouts.options import ReadOptions
 from prefdata.pipeline import Pairs, is_grouped, ordinary_pairs, plan_of
-from prefdata.sources.options import ReadOptions
 from prefdata.sources.selection import Selection
 from prefdata.steps.groups import MAX_GROUPS
 from prefdata.steps.sample import name_source

@@ -4,32 +4,30 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, get_args
+from importlib import import_module
+from typing import Any, Literal
 
 import polars as pl
-import pyarrow as pa
 
 from prefdata.engine.executors import Resources
 from prefdata.engine.plan import Census, Plan, Step
 from prefdata.engine.questions_in import questions_in
 from prefdata.errors import PrefdataError, require, require_choice
 from prefdata.exports.text_files import write_text_files
+from prefdata.layouts import LAYOUTS, ROLES
+from prefdata.layouts.options import ReadOptions
 from prefdata.lazy import Pipeline, Rows, log_drops
-from prefdata.measures import COUNTED_FROM_TEXT, require_measure
-from prefdata.schema import PROMPT_MAY_END_AT
 from prefdata.sources.inputs import names_among
-from prefdata.sources.layouts import LAYOUTS, ROLES
-from prefdata.sources.options import OnBadRow, Pairing, ReadOptions, Responses, Turns, WordCounter
 from prefdata.sources.selection import Selection
 from prefdata.steps.balance import balance_pairs, count_cells, share_cells
 from prefdata.steps.clean import drop_unusable
 from prefdata.steps.expressions import (
+    columns_set_by,
     filter_rows,
     map_rows,
-    output_name,
-    rewrites_replies,
-    rewrites_text,
     row_expression,
+    runs_python,
+    texts_among,
 )
 from prefdata.steps.lift import add_lift_pairs
 from prefdata.steps.limit import apply_limit
@@ -39,14 +37,7 @@ from prefdata.steps.near import (
     share_clusters,
     sign_prompts,
 )
-from prefdata.steps.overlap import Tested, drop_overlapping, drop_tested
-from prefdata.steps.own_numbers import (
-    Definition,
-    add_measure,
-    count_tokens,
-    parsed_measure,
-    weigh_pairs,
-)
+from prefdata.steps.overlap import Tested, drop_tested
 from prefdata.steps.rcbt import add_rcbt_pairs, share_histogram, word_histogram
 from prefdata.steps.sample import count_sources, share_sample, take_sample
 from prefdata.steps.settings import (
@@ -66,33 +57,35 @@ from prefdata.steps.settings import (
 )
 from prefdata.steps.split import join_openings, list_openings, take_part
 from prefdata.steps.tokenize import tokenize_pairs, tokenizer_for, tokenizing_context
+from prefdata.steps.user_measures import (
+    Definition,
+    add_measure,
+    count_tokens,
+    parsed_measure,
+    weigh_pairs,
+)
 from prefdata.steps.votes import drop_duplicates
-from prefdata.support.arguments import checked
-from prefdata.support.settings import part_of, takes
+from prefdata.support.arguments import checked, keywords_of, takes
+from prefdata.support.keywords import in_python
+from prefdata.support.settings import filled, part_of
 from prefdata.support.storage import StrPath
 from prefdata.support.terminal import Progress
+from prefdata.table.measures import COUNTED_FROM_TEXT, require_measure
+from prefdata.table.schema import PROMPT_MAY_END_AT
 from prefdata.tokenized import TokenizedPairs
 
 logger = logging.getLogger(__name__)
 
+OfAPair = Callable[[dict[str, Any]], Any]
 
-@checked
+
+@keywords_of(ReadOptions, Selection)
 def read(
     *inputs: Any,
     layout: str | None = None,
     columns: Mapping[str, str] | None = None,
-    pairing: Pairing | None = None,
-    turns: Turns = ReadOptions.turns,
-    responses: Responses = ReadOptions.responses,
-    verbatim: bool = ReadOptions.verbatim,
     winner_values: str | Sequence[object] = (),
-    on_bad_row: OnBadRow = ReadOptions.on_bad_row,
-    encoding: str | None = None,
-    word_counter: WordCounter = ReadOptions.word_counter,
-    config: str | None = None,
-    split: str | None = None,
-    revision: str | None = None,
-    data_dir: str | None = None,
+    **settings: Any,
 ) -> "Pairs":
     """Start a pipeline from files, folders, globs, Hub data sets, frames, tables or lists of dicts.
 
@@ -106,23 +99,25 @@ def read(
         require_choice("column role", role, ROLES)
     if isinstance(winner_values, str):
         winner_values = winner_values.split(",")
-    options = ReadOptions(
+    options = dataclasses.replace(
+        filled(ReadOptions, settings),
         layout=layout,
         columns=tuple(sorted((columns or {}).items())),
-        pairing=pairing,
-        turns=turns,
-        responses=responses,
-        verbatim=verbatim,
         winner_values=tuple(map(str, winner_values)),
-        on_bad_row=on_bad_row,
-        encoding=encoding,
-        word_counter=word_counter,
     )
-    return Pairs(Plan(inputs, Selection(config, split, revision, data_dir), options))
+    return Pairs(Plan(inputs, filled(Selection, settings), options))
 
 
 class Pairs(Rows):
     """Pairs as text. A step returns a new pipeline, and leaves this one as it is."""
+
+    _NOT_YET = dict.fromkeys(
+        ("poet", "pack", "to_trl"), "works on tokens. Call tokenize(MODEL) first"
+    )
+
+    def inspect(self, **settings: Any) -> Any:
+        """`prefdata.inspect` of these pairs."""
+        return import_module("prefdata").inspect(self, **settings)
 
     @checked
     def head(self, n: int = 5) -> "Pairs":
@@ -147,43 +142,56 @@ class Pairs(Rows):
         if repeats(self._plan):
             logger.warning("dedup drops the copies that repeat=True made. Call it before them")
         maps = (step.context["expressions"] for step in self._plan.steps if step.name == "map")
-        regroup: Any = "content" if any(map(rewrites_text, maps)) else None
+        regroup: Any = "content" if any(map(texts_among, map(columns_set_by, maps))) else None
         return self._plain(Step("dedup", drop_duplicates, selects=True, regroup=regroup))
 
     @checked
-    def filter(self, condition: "pl.Expr | str") -> "Pairs":
-        """Keep the pairs for which a polars expression, or its SQL text, is true."""
-        context = {"condition": row_expression(condition)}
-        return Pairs(self._plan.then(Step("filter", filter_rows, context=context, selects=True)))
+    def filter(self, condition: "pl.Expr | str | OfAPair") -> "Pairs":
+        """Keep the pairs for which a function, a polars expression or its SQL text is true.
 
-    def map(self, *columns: pl.Expr | str, **named: pl.Expr | str) -> "Pairs":
-        """Set columns as polars' `with_columns` does. Setting `chosen_text` rewrites that reply."""
+        A function gets a pair as a dict, with `chosen_text`, `chosen_words` and so on beside it.
+        """
+        parsed = row_expression(condition, "keep" if callable(condition) else None)
+        step = Step("filter", filter_rows, context={"condition": parsed}, selects=True)
+        return Pairs(self._plan.then(dataclasses.replace(step, runs_once=runs_python([parsed]))))
+
+    @in_python()
+    def map(
+        self, *columns: "pl.Expr | str | OfAPair", **named: "pl.Expr | str | OfAPair"
+    ) -> "Pairs":
+        """Set columns as polars' `with_columns` does. Setting `chosen_text` rewrites that reply.
+
+        A function gets a pair as in `filter`. It returns a dict of columns; if named, a value.
+        """
         parsed = tuple(map(row_expression, columns))
-        parsed += tuple(row_expression(value).alias(name) for name, value in named.items())
-        for expression in parsed:
-            output_name(expression)
+        parsed += tuple(row_expression(value, name) for name, value in named.items())
+        rewritten = texts_among(columns_set_by(parsed))
         require(
-            not (rewrites_text(parsed) and own_measures(self._plan)),
+            not (rewritten and own_measures(self._plan)),
             "Rewrite the text before measure() and count_tokens(), whose numbers would be stale.",
         )
         require(
-            not (rewrites_replies(parsed) and self._plan.last("balance")),
+            not (rewritten - {"prompt"} and self._plan.last("balance")),
             "Rewrite the replies before balance(), or they may be balanced no longer.",
         )
         context = {"expressions": parsed, "word_counter": self._plan.options.word_counter}
         step = functools.partial(map_rows, reading=self._plan.options)
-        return self._plain(Step("map", step, context=context))
+        return self._plain(Step("map", step, context=context, runs_once=runs_python(parsed)))
 
     @checked
     def measure(self, name: str, definition: Definition = None) -> "Pairs":
         """Add a measure of your own, as the columns `chosen_NAME` and `rejected_NAME`.
 
-        Give a polars expression, or its SQL, of one reply's `text`, `reasoning` or other measures;
-        or two columns, the chosen side's first; or nothing, if the data has those two already.
+        Give a function of a reply's text; or a polars expression, or its SQL, of a reply's `text`,
+        `reasoning` or other measures; or two columns, the chosen side's first; or nothing, if the
+        data has those two already.
         """
-        context = {"measure": name, "expressions": parsed_measure(name, definition)}
+        parsed = parsed_measure(name, definition)
+        context = {"measure": name, "expressions": parsed}
         require(name not in own_measures(self._plan), f"These pairs have the measure {name!r}.")
-        return self._plain(Step("measure", add_measure, context=context))
+        return self._plain(
+            Step("measure", add_measure, context=context, runs_once=runs_python(parsed))
+        )
 
     @takes(TokenizeInFullSettings)
     def count_tokens(self, settings: TokenizeInFullSettings) -> "Pairs":
@@ -193,12 +201,13 @@ class Pairs(Rows):
         return Pairs(plan)._plain(Step("count_tokens", count_tokens, own, context, is_costly=True))
 
     @checked
-    def weight(self, weight: "pl.Expr | str") -> "Pairs":
-        """Multiply each pair's weight in the loss by a column, a polars expression or its SQL."""
+    def weight(self, weight: "pl.Expr | str | OfAPair") -> "Pairs":
+        """Multiply each pair's weight in the loss by a column, a function or an expression."""
         if self._plan.last("balance"):
             logger.warning("weights can undo a balance. Call weight() first: balance() heeds them")
-        context = {"expression": row_expression(weight)}
-        return self._plain(Step("weight", weigh_pairs, context=context, selects=True))
+        parsed = row_expression(weight, "weight" if callable(weight) else None)
+        step = Step("weight", weigh_pairs, context={"expression": parsed}, selects=True)
+        return self._plain(dataclasses.replace(step, runs_once=runs_python([parsed])))
 
     @takes(SampleSettings)
     def sample(self, settings: SampleSettings) -> "Pairs":
@@ -232,11 +241,9 @@ class Pairs(Rows):
         Name a set's split after it, as in "owner/name:split=test". With `match="ngrams"`, a pair
         also goes if over half of a test prompt's words lie in 8-grams that its user turns share.
         """
-        require_choice("match", match, get_args(PromptMatch))
-        context = tested_in(inputs, self._plan).context(with_texts=match == "ngrams")
-        drop: Callable[..., pa.Table] = drop_overlapping if match == "ngrams" else drop_tested
+        context = tested_in(inputs, self._plan).context(match)
         pairs = Pairs(self._plan.with_reads(*names_among(inputs)))
-        return pairs._plain(Step("exclude_prompts", drop, context=context, selects=True))
+        return pairs._plain(Step("exclude_prompts", drop_tested, context=context, selects=True))
 
     @takes(SplitSettings)
     def split(self, settings: SplitSettings) -> tuple["Pairs", "Pairs"]:
@@ -347,7 +354,7 @@ def own_measures(plan: Plan) -> list[str]:
     of_parts = list(map(own_measures, plan.parts)) or [[]]
     names = [name for name in of_parts[0] if all(name in part for part in of_parts)]
     names += [step.context["measure"] for step in plan.steps if "measure" in step.context]
-    return list(dict.fromkeys(names + ["tokens"] * bool(plan.last("count_tokens"))))
+    return list(dict.fromkeys(names + (["tokens"] if plan.last("count_tokens") else [])))
 
 
 def require_measures(plan: Plan, names: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""The stop term, as `prefdata-train` and our `DPOTrainer` both add it. See docs/objectives.md.
+"""The stop term, as `prefdata-train` and our `DPOTrainer` both add it. See docs/training.md.
 
 torch is imported on use, since only a trainer has it.
 """
@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from prefdata.conversation import LENGTHS
 from prefdata.errors import require
 from prefdata.formats.packs import INSTRUCTED, SIDES, meets
 from prefdata.steps.settings import listed
 from prefdata.support.spans import Mask, numbers
+from prefdata.table.conversation import LENGTHS
 
 if TYPE_CHECKING:
     from torch import Tensor

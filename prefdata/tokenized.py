@@ -21,14 +21,18 @@ from prefdata.steps.settings import (
     PackSettings,
     PoetSettings,
 )
-from prefdata.support.arguments import checked
-from prefdata.support.settings import takes
+from prefdata.support.arguments import checked, takes
 from prefdata.support.storage import Location, StrPath
 from prefdata.support.terminal import Progress
 
 
 class TokenizedPairs(Rows):
     """Pairs as token ids."""
+
+    _NOT_YET = {"write": "needs packs. Call pack() first"} | dict.fromkeys(
+        ("clean", "dedup", "filter", "map", "split", "balance", "rcbt", "lift", "inspect"),
+        "works on text. Call it before tokenize()",
+    )
 
     def __init__(self, plan: Plan, limit: Step, *_heads: Step) -> None:
         super().__init__(plan)

@@ -14,18 +14,9 @@ import pyarrow as pa
 from prefdata.errors import require
 from prefdata.exports.frames import for_users, read_options_of
 from prefdata.formats.packs import SIDES
-from prefdata.measures import with_word_counts
-from prefdata.schema import (
-    CONVERSATION_COLUMNS,
-    ORDER,
-    VERBATIM,
-    Messages,
-    with_column,
-    with_identity,
-)
-from prefdata.sources.reading import with_score_leads
+from prefdata.reading.pairs import with_score_leads
+from prefdata.reasons import warn_of
 from prefdata.steps.balance import balance_pairs, count_cells, share_cells
-from prefdata.steps.cautions import warn_of
 from prefdata.steps.clean import drop_unusable
 from prefdata.steps.lift import add_lift_pairs
 from prefdata.steps.limit import apply_limit
@@ -44,9 +35,18 @@ from prefdata.steps.settings import (
 from prefdata.steps.split import take_part
 from prefdata.steps.tokenize import tokenize_pairs, tokenizer_for, tokenizing_context
 from prefdata.steps.votes import drop_duplicates
-from prefdata.support.arguments import checked
-from prefdata.support.settings import like, setting, takes
+from prefdata.support.arguments import checked, takes
+from prefdata.support.settings import like, setting
 from prefdata.support.tally import Tally
+from prefdata.table.measures import with_word_counts
+from prefdata.table.schema import (
+    CONVERSATION_COLUMNS,
+    ORDER,
+    VERBATIM,
+    Messages,
+    with_column,
+    with_identity,
+)
 from prefdata.tokens.encoder import FastokensDisagrees
 from prefdata.tokens.tokenizer import ChatTokenizer
 

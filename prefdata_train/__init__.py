@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from prefdata_train.api import fit, generate, run, score
-    from prefdata_train.evaluation.loading import load_reward_model
+    from prefdata_train.inference.loading import load_reward_model
+    from prefdata_train.inference.reward_model import RewardModel
     from prefdata_train.objectives import Objective, Side
-    from prefdata_train.reward_model import RewardModel
 
 __all__ = [
     "Objective",
@@ -23,10 +23,10 @@ __all__ = [
 # Imported on use, so that `--help` needs no torch.
 _HOMES = {
     **dict.fromkeys(("fit", "generate", "run", "score"), "api"),
-    "RewardModel": "reward_model",
+    "RewardModel": "inference.reward_model",
     "Objective": "objectives",
     "Side": "objectives",
-    "load_reward_model": "evaluation.loading",
+    "load_reward_model": "inference.loading",
 }
 
 

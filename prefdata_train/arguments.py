@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from prefdata.errors import require
+from prefdata.support.arguments import plain
 from prefdata.support.settings import convert
-from prefdata_train.evaluation.settings import UNNAMED, Loaded
+from prefdata_train.inference.settings import UNNAMED, Loaded
 
 StrPath = str | os.PathLike[str]
 T = TypeVar("T")
@@ -28,35 +29,25 @@ class Prepared(Protocol):
     def folder(self) -> Any: ...
 
 
-def plain(value: Any) -> Any:
-    """A path as text, and numpy's numbers as Python's."""
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return value.tolist() if type(value).__module__ == "numpy" else value
-
-
-def as_plain(arguments: Mapping[str, Any], *left_out: str) -> dict[str, Any]:
-    return {name: plain(value) for name, value in arguments.items() if name not in left_out}
-
-
-def settings_for(settings: type[T], arguments: Mapping[str, Any], data: str) -> tuple[T, Loaded]:
-    """Of `score` or `generate`. `data` names the argument that is no setting."""
-    values, models = as_plain(arguments, data, "tokenizer"), {}
+def settings_for(
+    settings: type[T], given: Mapping[str, Any], source: Any, tokenizer: Any
+) -> tuple[T, Loaded]:
+    """Of `score` or `generate`, whose data is `source`."""
+    values, models = {key: plain(value) for key, value in given.items()}, {}
     for role in ("model", "reference"):
         if isinstance(model := values.get(role), Model):
             models[role], values[role] = model, _name_of(model)
             require(
-                values[role] != UNNAMED or arguments["tokenizer"] is not None,
+                values[role] != UNNAMED or tokenizer is not None,
                 f"The {role} names no folder that holds its tokenizer. Pass that as tokenizer=.",
             )
     require(
-        not models or values["precision"] == "fp32",
+        not models or values.get("precision", "fp32") == "fp32",
         "A loaded model keeps its own precision. Leave `precision` out.",
     )
-    source = arguments[data]
     values["evalsets"] = [os.fspath(source)] if isinstance(source, str | os.PathLike) else []
     values["out"] = values.get("out") or ""
-    return convert(values, settings, "Settings"), Loaded(tokenizer=arguments["tokenizer"], **models)
+    return convert(values, settings, "Settings"), Loaded(tokenizer=tokenizer, **models)
 
 
 def _name_of(model: Any) -> str:

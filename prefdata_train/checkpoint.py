@@ -23,7 +23,8 @@ from torch import Tensor
 
 from prefdata.errors import PrefdataError, Resumable, require
 from prefdata.formats.upgrade import run_identity_today
-from prefdata.support.settings import flag, settings_of, spelled
+from prefdata.support.flags import spelled
+from prefdata.support.settings import flag, settings_of
 from prefdata.support.storage import Location
 from prefdata_train.config import FitSettings
 from prefdata_train.engine import MOMENTS, Engine

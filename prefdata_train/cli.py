@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from prefdata.errors import import_extra
-from prefdata.support.settings import add_commands, load
+from prefdata.recipes.run import RunSettings, run_recipe
+from prefdata.support.flags import add_commands, load
 from prefdata.support.terminal import run_command
 from prefdata.support.version import __version__
-from prefdata_train.api import fit
+from prefdata_train.api import TRAINER, fit
 from prefdata_train.config import CheckSettings, ExportSettings, FitSettings, require_train_extra
-from prefdata_train.evaluation.settings import GenerateSettings, Loaded, ScoreSettings
-from prefdata_train.recipes.run import RunSettings, run_recipe
+from prefdata_train.inference.settings import GenerateSettings, Loaded, ScoreSettings
 
 
 def _fit(settings: FitSettings) -> None:
@@ -45,7 +45,7 @@ def _check(settings: CheckSettings) -> None:
 def _score(settings: ScoreSettings) -> None:
     settings.require_files()
     import_extra("torch", "train")
-    from prefdata_train.evaluation.score import score
+    from prefdata_train.inference.score import score
 
     print(json.dumps(score(settings, settings.evalsets, Loaded()).account, indent=1))
 
@@ -53,7 +53,7 @@ def _score(settings: ScoreSettings) -> None:
 def _generate(settings: GenerateSettings) -> None:
     settings.require_files()
     import_extra("torch", "train")
-    from prefdata_train.evaluation.generate import generate
+    from prefdata_train.inference.generate import generate
 
     print(json.dumps(generate(settings, settings.evalsets, Loaded()).account, indent=1))
 
@@ -64,7 +64,7 @@ _COMMANDS: dict[str, tuple[type[Any], Callable[[Any], object]]] = {
     "check": (CheckSettings, _check),
     "score": (ScoreSettings, _score),
     "generate": (GenerateSettings, _generate),
-    "run": (RunSettings, run_recipe),
+    "run": (RunSettings, lambda settings: run_recipe(settings, TRAINER)),
 }
 COMMANDS = {name: settings for name, (settings, _) in _COMMANDS.items()}
 

@@ -33,7 +33,24 @@ def _loss_parameter(name: str, meaning: str) -> Any:
 
 @dataclass(frozen=True)
 class FitSettings:
-    """Train a policy or a reward model; run it again to resume."""
+    """Train a policy or a reward model; run it again to resume.
+
+    prefdata-train fit shards --model MODEL --objective dpo --out run
+    prefdata-train fit shards --model MODEL --objective reward --lora-rank 16 --out run
+    """
+
+    COMMON = (
+        "model",
+        "out",
+        "objective",
+        "beta",
+        "batch_size",
+        "epochs",
+        "learning_rate",
+        "lora_rank",
+        "zero",
+        "gradient_checkpointing",
+    )
 
     shards: str = setting("", "the folder that `prepare` wrote", metavar="DIR", positional=True)
     model: str = setting("", "Hub name or folder of the starting model", metavar="NAME")
@@ -137,7 +154,11 @@ _POSITIVE = (
 
 @dataclass(frozen=True)
 class ExportSettings:
-    """Turn a checkpoint into a model that `from_pretrained` loads."""
+    """Turn a checkpoint into a model that `from_pretrained` loads.
+
+    prefdata-train export run/checkpoints/step-000200 --out model
+    prefdata-train export run/checkpoints/step-000200 --shards moved --out model
+    """
 
     checkpoint: str = setting("", "RUN/checkpoints/step-N", metavar="CHECKPOINT", positional=True)
     out: str = setting("", "a new folder (required)", metavar="DIR")
@@ -151,13 +172,14 @@ class ExportSettings:
 
 @dataclass(frozen=True)
 class CheckSettings:
-    """Compare scores and gradients with plain PyTorch in float64."""
+    """Compare scores and gradients with plain PyTorch in float64.
+
+    prefdata-train check
+    prefdata-train check --model MODEL --device cpu
+    """
 
     device: Literal["cuda", "cpu"] = setting("cuda", "where to run")
     model: str | None = setting(
         None, "check this causal language model instead of random ones", metavar="NAME"
     )
     trust_remote_code: bool = setting(False, "run Python code that comes with the model")
-    layers: int = setting(8, "layers of the model that is timed")
-    width: int = setting(1024, "its hidden size, a multiple of 128")
-    tokens: int = setting(4096, "tokens in the pack that is timed")

@@ -4,9 +4,8 @@ import contextlib
 import logging
 import os
 import shutil
-from collections import ChainMap
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,6 @@ logger = logging.getLogger(__name__)
 _GIB = 1 << 30
 _BUCKET = 500_000_000  # The gradients that ZeRO reduces at once, by DeepSpeed's default.
 _SAFE_SHARE = 0.9  # Of a device. The estimate leaves out what allocators and libraries hold.
-_LORA_SHARE = 0.005  # About what rank 16 adds to a model of 8 billion parameters.
 _SAVERS = (
     "--gradient-checkpointing, a lower --micro-batch-tokens, --zero 3, --offload-optimizer or "
     "--lora-rank"
@@ -41,7 +39,6 @@ class Footprint:
     inner: int  # Of the feed-forward layers that one token passes through.
     vocabulary: int  # 0 for a reward model.
     tokens: int
-    fewest_tokens: int  # The largest group, which is never divided.
     ranks: int
     stage: int
     recomputes: bool
@@ -113,28 +110,6 @@ class Footprint:
         saving = 0 if self.on_gpu else self.width * self.parameters  # A fresh copy, on the host.
         return self.state + bucket + max(stepping, passing, saving)
 
-    def remedies(self) -> Iterator[tuple[str, "Footprint"]]:
-        """Sets of flags, from the least costly, so that the first to fit has none to spare."""
-        changes: list[tuple[str, bool, dict[str, Any]]] = [
-            ("--gradient-checkpointing", not self.recomputes, {"recomputes": True}),
-            ("--zero 3", self.ranks > 1 and self.stage < 3, {"stage": 3}),
-            (
-                f"--micro-batch-tokens {self.fewest_tokens}",
-                self.tokens > self.fewest_tokens,
-                {"tokens": self.fewest_tokens},
-            ),
-            ("--offload-optimizer", self.on_gpu and not self.offloads, {"offloads": True}),
-            (
-                "--lora-rank 16",
-                self.trained > self.parameters / 2,
-                {"trained": int(_LORA_SHARE * self.parameters)},
-            ),
-        ]
-        choices = [(flag, change) for flag, is_open, change in changes if is_open]
-        for bits in range(1, 1 << len(choices)):
-            chosen = dict(each for place, each in enumerate(choices) if bits >> place & 1)
-            yield " ".join(chosen), replace(self, **ChainMap(*chosen.values()))
-
 
 def device_bytes(device: torch.device) -> int:
     if device.type == "cuda":
@@ -148,28 +123,12 @@ def check_memory(footprint: Footprint, available: int) -> None:
     needs = (
         f"about {footprint.total / _GIB:,.1f} GiB of the {available / _GIB:,.1f} GiB on each device"
     )
-    safe = _SAFE_SHARE * available
-    if footprint.total <= safe:
+    if footprint.total <= _SAFE_SHARE * available:
         logger.info("This run needs %s.", needs)
         return
-    remedy = _remedy(footprint, safe)
+    remedy = f"Try {_SAVERS}; or more devices."
     require(footprint.state <= available, f"This run cannot fit: it needs {needs}. {remedy}")
     logger.warning("This run may not fit: it needs %s. %s", needs, remedy)
-
-
-def _remedy(footprint: Footprint, room: float) -> str:
-    ways: list[str] = []
-    for flags, changed in footprint.remedies():
-        offloads = changed.offloads > footprint.offloads
-        if changed.total > room or (offloads and ways):
-            continue
-        host = f", if the hosts have {16 * changed.trained / _GIB:,.0f} GiB for the optimizer"
-        ways.append(flags + host * offloads)
-        if not offloads:
-            break
-    if not ways:
-        return "Use more devices, with --zero 3, or a smaller model."
-    return f"It should fit with {', or with '.join(ways)}."
 
 
 def check_disk(footprint: Footprint, settings: FitSettings, steps: int) -> None:

@@ -61,14 +61,16 @@ class Passes:
         table = loss.blank()
         for batch, rows in self._batches(step):
             scores = self.engine(batch)
-            total = 0 * scores.sides[:0].sum()
+            # ZeRO-3 hangs unless every rank's backward pass starts from the same outputs.
+            total = scores.sides[:0].sum() + scores.stop_odds[:0].sum()
             if len(rows):
                 live, at = loss.table(scores, rows), torch.as_tensor(rows, device=table.device)
                 table[at] = live.detach()
                 # A loss that couples pairs sees the others as constants. By the chain rule, the
                 # micro-batches' gradients then add up to the whole step's.
                 seen = slice(None) if whole_step else at
-                total = (loss.of_pairs(known.index_copy(0, at, live), seen) * shares[seen]).sum()
+                losses = loss.of_pairs(known.index_copy(0, at, live), seen)
+                total = total + (losses * shares[seen]).sum()
             self.engine.backward(total)
         return loss.outcome(self.engine.ranks.sum(table))
 

@@ -284,7 +284,6 @@ def _footprint(
         model,
         config,
         tokens=max(tokens, largest),
-        fewest_tokens=largest,
         ranks=ranks.count,
         recomputes=settings.gradient_checkpointing,
         on_gpu=ranks.device.type == "cuda",

@@ -41,5 +41,5 @@ if __name__ == "__main__":
     subset = ["-m", "not slow"] if arguments.quick else []
     if arguments.gpu:
         os.environ["PREFDATA_TESTS_GPU"], subset = "1", ["tests/train/test_cuda.py"]
-    parallel = ["-n", min(os.cpu_count() or 1, 4), "--dist", "worksteal"]
+    parallel = ["-n", min(os.cpu_count() or 1, 4), "--dist", "loadfile", "--no-loadscope-reorder"]
     run(PYTHON, "-m", "pytest", "-q", *parallel, *subset, *rest, cwd=ROOT)

@@ -1,7 +1,9 @@
+import functools
 import gc
 import logging
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,9 +23,32 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+# A file's tests share a worker, and so their fixtures. The longest start first.
+LONGEST = ("test_testbed", "test_engine", "test_recipes", "test_docs", "test_recovery")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem not in LONGEST)
+
+
 def pytest_collection_finish():
     """DeepSpeed collects garbage often, and each time would go through all that is imported."""
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ask_the_hub_once():
+    """Each `tokenize` asks whether its tokenizer has changed. These do not, while the tests run."""
+    from prefdata.tokens import tokenizer
+
+    ask, once = tokenizer._state, functools.cache(tokenizer._state)
+
+    def state(name, revision):
+        is_public = name.startswith(("HuggingFaceTB/", "EleutherAI/", "gpt2"))
+        return (once if is_public and not Path(name).is_dir() else ask)(name, revision)
+
+    with mock.patch.object(tokenizer, "_state", state):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,7 @@ import prefdata
 import prefdata.cli
 import prefdata_train
 import prefdata_train.cli
-from prefdata.sources.options import ReadOptions
+from prefdata.layouts.options import ReadOptions
 from prefdata.sources.selection import Selection
 from prefdata.support.settings import settings_of
 from tests.shards.test_verify import VERSION_1
@@ -86,16 +86,16 @@ def test_the_librarys_parts_import_one_way():
             part, parts = module.split(".")[1], {name.split(".")[1] for name in imported}
             needs[part] = needs.get(part, set()) | parts - {part}
     graphlib.TopologicalSorter(needs).prepare()
-    assert needs["support"] == {"errors"} and needs["formats"] == {"errors", "support"}
+    assert needs["support"] == {"errors"} and needs["io"] == {"errors", "support"}
+    assert needs["formats"] == {"errors", "io", "support"}
 
 
 def test_the_trainer_has_a_narrow_door_to_the_library():
     for module, imported in imports_by_module().items():
         if module.startswith("prefdata_train"):
-            door = {"formats", "tokens", "support", "errors", "stop_term"}
-            door |= {"commands", "audit"} if module.startswith("prefdata_train.recipes") else set()
-            if module == "prefdata_train.evaluation.sources":  # It reads the user's pairs.
-                door |= {"evalsets", "sources"}
+            door = {"formats", "tokens", "support", "errors", "reasons", "stop_term", "recipes"}
+            if module == "prefdata_train.inference.sources":  # It reads the user's pairs.
+                door |= {"evalsets", "sources", "layouts", "io"}
             used = {name.split(".")[1] for name in imported if name.startswith("prefdata.")}
             assert used <= door, module
 

@@ -165,9 +165,9 @@ def test_an_example_runs(page, number, assumed, server, steps, tmp_path, monkeyp
 def test_the_guides_layout_and_measure_work_as_written(tmp_path):
     layout, _, measure = (code for language, code in blocks(GUIDE) if language == "python")
     copy = shutil.copytree(ROOT / "prefdata", tmp_path / "prefdata")
-    (copy / "sources/layouts/revisions.py").write_text(layout)
-    before, bold, after = (copy / "measures.py").read_text().partition('@_measure("bold')
-    (copy / "measures.py").write_text(before + measure + bold + after)
+    (copy / "layouts/revisions.py").write_text(layout)
+    before, bold, after = (copy / "table/measures.py").read_text().partition('@_measure("bold')
+    (copy / "table/measures.py").write_text(before + measure + bold + after)
     row = {"question": "Where?", "draft": "Somewhere.", "revised": "At https://example.org."}
     command = ["-m", "prefdata", "inspect", write_jsonl(tmp_path / "rows.jsonl", [row]), "--json"]
     figures = json.loads(subprocess.check_output([sys.executable, *command], cwd=tmp_path))
@@ -195,26 +195,26 @@ def test_flags_in_the_text_exist(page):
         for folder in ("benchmarks", "scripts", "examples")
         for file in (ROOT / folder).rglob("*.py")
     )
-    flags = set(re.findall(r"`(--[a-z][\w-]*)", page.read_text())) - {"--help"}
+    flags = set(re.findall(r"`(--[a-z][\w-]*)", page.read_text())) - {"--help", "--help-all"}
     assert {each for each in flags if not re.search(rf"{each}(?![\w-])", known)} == set()
 
 
 def test_the_manual_gives_the_advice_that_the_program_does():
-    page = (ROOT / "docs/methods.md").read_text()
-    for remedy in (remedies.POLICY, remedies.REWARD_MODEL, remedies.POLICY_WITH_LIMITS):
+    page = (ROOT / "docs/policy.md").read_text() + (ROOT / "docs/reward-model.md").read_text()
+    for remedy in (remedies.POLICY, remedies.REWARD_MODEL):
         assert "\n".join(remedy.commands(["pairs.jsonl"])) in page
-    for remedy in (remedies.REWARD_MODEL_WITH_LIMITS, remedies.REWARD_MODEL_OF_ALL_PAIRS):
+    for remedy in remedies.REMEDIES[1:7]:
         assert f"`{remedy.prepare}`" in page
     readme = (ROOT / "README.md").read_text()
     for command in remedies.POLICY.commands(["pairs.jsonl"], "MODEL"):
         assert command.replace("MODEL", "$MODEL") in readme
-    exporting = (ROOT / "docs/exporting.md").read_text()
+    exporting = (ROOT / "docs/other-trainers.md").read_text()
     for flags in (remedies.WITHOUT_A_STOP_TERM.prepare, *remedies.CROSS_ENTROPY_IN.values()):
         assert f"`{flags}`" in exporting
 
 
 def test_the_reference_names_all_that_is_public():
-    text = (ROOT / "docs/reference.md").read_text()
+    text = (ROOT / "docs/python.md").read_text()
     for program, cli in PROGRAMS.items():
         assert [name for name in cli.COMMANDS if f"`{program} {name}`" not in text] == []
     names = [*prefdata.__all__, *prefdata.transforms.__all__, *prefdata_train.__all__]

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 import prefdata
 from prefdata import PrefdataError
 from prefdata.cli import main
-from prefdata.questions import first_turn_in, questions_of
 from prefdata.support.storage import Location
+from prefdata.table.questions import first_turn_in, questions_of
 from tests.support import (
     WORDS,
     assistant,

@@ -106,7 +106,7 @@ def test_an_export_replaces_neither_linked_shards_nor_their_data(here):
     Path("own/train").symlink_to("../elsewhere")
     before = folder_hashes(here)
     for format, out in (("parquet", next(Path("own/train").iterdir())), ("jsonl", "link.jsonl")):
-        with pytest.raises(PrefdataError, match="Choose another --out"):
+        with pytest.raises(PrefdataError, match="Choose another"):
             prefdata.export("own", format=format, out=out, overwrite=True)
     assert folder_hashes(here) == before
 

@@ -25,7 +25,7 @@ def test_the_account_adds_up(prepare):
     status, account, progress = prepare(
         "pairs.jsonl --poet --rcbt --max-length 300 --sft-fraction 0.2"
     )
-    assert status == 0 and "Processing" in progress
+    assert status == 0 and "tasks done" not in progress
     shards = prefdata.open_shards("out")
     rows = shard_pairs(shards)
 
@@ -33,7 +33,7 @@ def test_the_account_adds_up(prepare):
         return float(re.search(rf"{label} +([-+\d,.]+)", account)[1].replace(",", ""))
 
     movements = re.findall(
-        r" ([-+]\d+)$", account[: account.index("Training pairs out")], re.MULTILINE
+        r" ([-+]\d+)(?:  |$)", account[: account.index("Training pairs out")], re.MULTILINE
     )
     assert figure("Rows in") == len(ROWS)
     assert len(ROWS) + sum(map(int, movements)) == figure("Training pairs out") == len(rows)

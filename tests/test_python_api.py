@@ -18,7 +18,7 @@ import prefdata.transforms
 import prefdata_train
 from prefdata import PrefdataError
 from prefdata_train.config import FitSettings
-from prefdata_train.evaluation.settings import GenerateSettings, ScoreSettings
+from prefdata_train.inference.settings import GenerateSettings, ScoreSettings
 from tests.support import folder_hashes, pair, random_pairs, texts, write_jsonl
 from tests.tokens.test_trajectories import agent_rows
 
@@ -200,7 +200,7 @@ def test_the_users_columns_outlast_tokenizing(rows, toy_tokenizer):
         (lambda p: p.tokenize(), "missing a required argument: 'tokenizer'"),
         (lambda p: p.tokenize(None), "Pass text or a path or a LoadedTokenizer"),
         (lambda p: p.head(2.5), "a whole number"),
-        (lambda p: p.filter(lambda row: True), "polars expression"),
+        (lambda p: p.filter(3), "polars expression"),
         (lambda p: p.dedup(keep="first"), "Leave it out"),
         (lambda p: p.batches(batch_size=2), "Leave it out"),
         (lambda p: prefdata.read("a", columns={"prompt": 3}), "a dict of texts"),
@@ -241,3 +241,47 @@ def test_every_flag_is_a_documented_keyword(name, settings):
         if not field.metadata["flag"].positional and field.name != "out":
             assert parameters[field.name].default == field.default
             assert field.metadata["flag"].help in function.__doc__
+
+
+def test_a_plain_function_sees_each_pair_once_however_many_steps_follow(small_tasks):
+    rows, seen = random_pairs(200), []
+
+    def is_short(pair):
+        seen.append(pair["id"])
+        return pair["chosen_words"] < 40
+
+    pairs = prefdata.read(rows).filter(is_short).measure("foxes", lambda text: text.count("fox"))
+    found = list(pairs.sample(100).balance(on="foxes").rcbt())
+    assert len(seen) == len(set(seen)) == 200
+    originals = [each for each in found if each["kind"] == "original"]
+    assert originals and all(len(each["chosen"][0]["content"].split()) < 40 for each in found[:1])
+    assert all(p["chosen_foxes"] == p["chosen"][0]["content"].count("fox") for p in originals)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_map_takes_a_function_of_a_value_or_of_a_dict(tmp_path, small_tasks, workers):
+    def shout(pair):
+        pair["chosen_text"] = pair["chosen_text"].upper()
+        return pair
+
+    rows = random_pairs(120)
+    pairs = prefdata.read(rows).map(shout, rare=lambda p: 1 if "0-7:" in p["prompt_text"] else None)
+    pairs.write(tmp_path / "out.parquet", workers=workers)
+    saved = prefdata.read(tmp_path / "out.parquet")
+    assert [chosen for _, chosen, _ in texts(saved)] == [row["chosen"].upper() for row in rows]
+    assert saved.to_polars()["rare"].sum() == 1 and "chosen_words" not in saved.columns
+    with pytest.raises(PrefdataError, match=r"<rows>, line \d+: <lambda> raised KeyError"):
+        prefdata.read(rows).filter(lambda pair: pair["topic"]).collect()
+
+
+def test_a_pipeline_can_be_looked_into(toy_tokenizer):
+    pairs = prefdata.read([row | {"n": n} for n, row in enumerate(random_pairs(9))])
+    assert [pairs[0]["n"], pairs[-1]["n"], *(p["n"] for p in pairs[2:6:2])] == [0, 8, 2, 4]
+    assert [pair["n"] for pair in pairs] == list(range(9))
+    assert pairs.columns == ["id", "prompt", "chosen", "rejected", "n"]
+    assert pairs.inspect(by="n").figures == prefdata.inspect(pairs, by="n").figures
+    assert pairs.tokenize(toy_tokenizer)[3]["n"] == 3
+    with pytest.raises(IndexError):
+        pairs[9]
+    with pytest.raises(PrefdataError, match=r"poet\(\) works on tokens. Call tokenize"):
+        pairs.poet()

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prefdata.words import count_words
+from prefdata.table.words import count_words
 from tests.support import words_in
 
 

@@ -34,7 +34,7 @@ _INTRODUCTION = """\
 # Results on RM-Bench
 
 `python -m benchmarks.rmbench` writes this page from `figures.csv`. The method is in
-`docs/styles.md`. A cell holds the mean over seeds in percent, and the radius of its 95% interval.
+`docs/results.md`. A cell holds the mean over seeds in percent, and the radius of its 95% interval.
 """
 
 

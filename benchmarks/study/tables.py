@@ -40,7 +40,7 @@ _INTRODUCTION = """\
 # Results of the study
 
 `python -m benchmarks.study` writes this page from `figures.csv` and `trials.csv`. The method is in
-`docs/study.md`. Shares are percentages, and ± gives a 95% interval. With one seed, an interval
+`docs/results.md`. Shares are percentages, and ± gives a 95% interval. With one seed, an interval
 covers only the choice of test prompts.
 """
 

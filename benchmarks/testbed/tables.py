@@ -47,7 +47,7 @@ _INTRODUCTION = """\
 # Results of the testbed
 
 `python -m benchmarks.testbed` writes this page from `figures.csv`. The method is in
-`docs/testbed.md`. A cell holds the mean over seeds, and in brackets the lowest and the highest.
+`docs/results.md`. A cell holds the mean over seeds, and in brackets the lowest and the highest.
 """
 
 Figures = dict[tuple[str, float], dict[str, list[float]]]

@@ -4,37 +4,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from prefdata.documents.blocks import count_line
+from prefdata.documents.text import table_text
 from prefdata.formats.manifest import Manifest
-from prefdata.sources.first_pair import reading_lines
+from prefdata.reading.first_pair import reading_lines
+from prefdata.reasons import REASONS, gloss
 from prefdata.steps.sample import OF_SOURCE
-from prefdata.support.terminal import count_line, one_line, printable, table_text
+from prefdata.support.terminal import one_line, printable
 
-_SET_ASIDE = {
-    "part_of_another_rows_pair": "in a pair with another row",
-    "eval": "held out",
-    "sft": "kept for fine-tuning",
-    "train": "left for training",
-}
 _OTHER_SPLITS = {"eval": "Held-out pairs", "sft": "Fine-tuning examples"}
-_FIGURES = {
-    "effective_pairs": "effective pairs, after balancing by weight",
-    "grouped_by_prompt": "pairs kept on one side with their near duplicates",
-    "largest_near_group": "prompts in the largest group of near duplicates",
-    "fell_back_to_near": "limits drawn near, as the data offered none",
-    "texts_by_tokenizers": "texts encoded by tokenizers, not fastokens",
-    "lost_reasoning": "replies that lost their reasoning to the template",
-    "lost_earlier_reasoning": "replies that lost some turns' reasoning to the template",
-    "text_altered": "replies whose text the template changed",
-    "truncated_before_the_answer": "replies that were truncated before their answer",
-    "prompt_differs_at_inference": "replies after another prompt than at inference",
-    "empty_reasoning_scored": "replies with an empty think block that is scored",
-    "empty_reasoning_in_prompt": "replies trained as with thinking off, since they have none",
-    "reasoning_left_whole": "pairs whose reasoning POET left whole",
-    "left_without_an_answer": "replies that POET left with no answer",
-}
 _OF_SOURCES = {"mix": "mixed", "sample": "sampled", "count_sources": "out"}
 
-Line = tuple[str, str]
+Line = tuple[str, ...]
 
 
 def account_text(manifest: Manifest, out: str) -> str:
@@ -47,7 +28,7 @@ def account_text(manifest: Manifest, out: str) -> str:
         if steps := [step for step in counts if step["split"] == split and step["in"]]:
             lines += [("", ""), count_line(title, steps[0]["in"])]
             lines += [line for step in steps for line in movements(step)]
-            packed = "  packed" + " (all are kept as text)" * (split == "eval")
+            packed = "  packed" + (" (all are kept as text)" if split == "eval" else "")
             lines.append(count_line(packed, steps[-1]["out"]))
     tables = _tables(
         lines, _by_source(main), _length_bias(main), [*_tokens(manifest), *_notes(main)]
@@ -84,7 +65,9 @@ def counts_text(counts: list[dict[str, Any]], out: str) -> str:
 
 
 def _tables(*blocks: Iterable[Sequence[str]]) -> Iterator[str]:
-    return filter(None, map(table_text, blocks))
+    for rows in map(list, blocks):
+        has_glosses = any(row[0].startswith(("Rows in", "Also,")) for row in rows)
+        yield from [table_text(rows, left=(0, 2) if has_glosses else (0,))] if rows else ()
 
 
 def _from_rows_to_pairs(steps: list[dict[str, Any]]) -> list[Line]:
@@ -95,12 +78,15 @@ def _from_rows_to_pairs(steps: list[dict[str, Any]]) -> list[Line]:
 
 def movements(step: dict[str, Any]) -> Iterator[Line]:
     of = f" ({one_line(step['source'], 40)})" if "source" in step else ""
-    for reason, count in step["dropped"].items():
-        yield count_line(f"  dropped by {step['step']}: {reason}{of}", count, "-")
-    for part, count in step["set_aside"].items():
-        yield count_line(f"  {_SET_ASIDE.get(part, part.replace('_', ' '))}{of}", count, "-")
-    for kind, count in step["added"].items():
-        yield count_line(f"  added by {step['step']}: {kind}{of}", count, "+")
+    for section, sign in (("dropped", "-"), ("set_aside", "-"), ("added", "+")):
+        yield from _lines(step, section, sign, of)
+
+
+def _lines(step: dict[str, Any], section: str, sign: str = "", of: str = "") -> Iterator[Line]:
+    """Each count goes by the name that `dropped/` and the manifest have, and says what it means."""
+    for name, count in step[section].items():
+        label = f"  {section.replace('_', ' ')} by {step['step']}: {name}{of}"
+        yield *count_line(label, count, sign), gloss(name)
 
 
 def _by_source(steps: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
@@ -132,7 +118,7 @@ def _length_bias(steps: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
     ]
     is_weighted = any("weight" in step["changed"] for step in steps)
     yield (
-        "The chosen side is" + ", not counting weights" * is_weighted,
+        "The chosen side is" + (", not counting weights" if is_weighted else ""),
         "longer",
         "equal",
         "shorter",
@@ -149,26 +135,22 @@ def _length_bias(steps: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
 def _tokens(manifest: Manifest) -> Iterator[Line]:
     train, length = manifest["splits"]["train"], manifest["pack_length"]
     yield count_line("Training tokens", train["tokens"])
-    yield "  share of those in flat pairs", f"{train['tokens'] / train['flat_tokens']:.1%}"
+    yield (
+        "  fewer than unpacked pairs would have",
+        f"{1 - train['tokens'] / train['flat_tokens']:.1%}",
+    )
     yield count_line(f"Packs of up to {length:,} tokens", train["packs"])
-    yield "  fill", f"{train['tokens'] / (train['packs'] * length):.1%}"
+    yield "  how full they are", f"{train['tokens'] / (train['packs'] * length):.1%}"
 
 
 def _notes(steps: list[dict[str, Any]]) -> Iterator[Line]:
     notes = []
     for step in steps:
+        notes += [*_lines(step, "changed"), *_lines(step, "skipped")]
         notes += [
-            count_line(f"  changed by {step['step']}: {what}", n)
-            for what, n in step["changed"].items()
-        ]
-        notes += [
-            count_line(f"  skipped by {step['step']}: {why}", n)
-            for why, n in step["skipped"].items()
-        ]
-        notes += [
-            count_line(f"  {label}", step["figures"][name])
-            for name, label in _FIGURES.items()
-            if name in step["figures"]
+            (*count_line(f"  {REASONS[name].of}", count), gloss(name))
+            for name, count in step["figures"].items()
+            if name in REASONS
         ]
     if notes:
         yield from (("", ""), ("Also, on the way to training", ""), *notes)

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any
 
-from prefdata.conversation import LENGTHS
 from prefdata.formats.packs import SIDES
-from prefdata.measures import FORMATTING, MEASURES, measure_of
+from prefdata.reasons import REASONS
 from prefdata.remedies import (
     POLICY,
     POLICY_THAT_REASONS,
@@ -14,6 +13,8 @@ from prefdata.remedies import (
     REWARD_MODEL_OF_ALL_PAIRS,
     Remedy,
 )
+from prefdata.table.conversation import LENGTHS
+from prefdata.table.measures import FORMATTING, MEASURES, measure_of
 from prefdata.tokens.template import NO_TEMPLATE
 
 Figures = dict[str, Any]
@@ -28,10 +29,7 @@ _HELD_OUT = (
     "A prepared folder gives its held-out pairs, which are neither balanced nor cut. To check what "
     "balancing left, inspect the file that prepare --text writes with the same flags."
 )
-_ON_PURPOSE = (
-    *("not_in_the_sample", "beyond_the_head", "length_balancing", "style_balancing"),
-    *("length_gap_too_wide", "outvoted"),
-)
+_ASKED_FOR = {name for name, reason in REASONS.items() if reason.is_asked_for}
 _PARTS = {"reasoning_words": "reasoning", "answer_words": "answer"}
 
 
@@ -45,7 +43,7 @@ def advise(figures: Figures, pairs: Sequence[str] = ("PAIRS",), model: str = "MO
         pairs = [*pairs, "--chat-template", NO_TEMPLATE]
     remedies = [] if figures["held_out"] else _remedies(figures)
     return [
-        *[_HELD_OUT] * figures["held_out"],
+        *([_HELD_OUT] if figures["held_out"] else []),
         *_length(figures),
         *_parts(figures),
         *_styles(figures),
@@ -124,8 +122,10 @@ def _remedies(figures: Figures) -> list[Remedy]:
         return [remedy.and_style(style["balance_on"]) for remedy in of_length]
     if has_reasoning(figures):  # POET leaves reasoning whole, and balancing evens both parts.
         can_balance = figures["balanced_pairs"] >= _FEWEST_BALANCED
-        return [POLICY_THAT_REASONS, REWARD_MODEL] * (
-            _leans_with_reasoning(figures) and can_balance
+        return (
+            [POLICY_THAT_REASONS, REWARD_MODEL]
+            if _leans_with_reasoning(figures) and can_balance
+            else []
         )
     if not (_lean(words) or style["balance_within"]):
         return []
@@ -193,7 +193,7 @@ def _groups(figures: Figures) -> Iterator[str]:
         yield (
             f"The bias {finding}: the response with more {measure_of(name).unit} wins "
             f"{' and '.join(shares)}."
-        ) + f" Balancing in each {within} leaves that in." * (within not in (column, None))
+        ) + (f" Balancing in each {within} leaves that in." if within not in (column, None) else "")
 
 
 def _overlap(figures: Figures) -> Iterator[str]:
@@ -242,18 +242,18 @@ def _what_balancing_keeps(figures: Figures) -> Iterator[str]:
     style = figures["style"]
     if style["balance_on"]:
         kept, within = style["balanced_pairs"], style["balance_within"]
-        what = f"on {','.join(style['balance_on'])}{f' in each {within}' * bool(within)}"
+        what = f"on {','.join(style['balance_on'])}{f' in each {within}' if within else ''}"
         yield _keeping(figures, what, kept)
 
 
 def _keeping(figures: Figures, what: str, kept: int) -> str:
     verb = "change the weights, where dropping would keep" if figures["weighted"] else "keep"
-    too_few = _TOO_FEW * (kept < _FEWEST_BALANCED)
+    too_few = _TOO_FEW if kept < _FEWEST_BALANCED else ""
     return f"Balancing {what} would {verb} {_pairs(kept)} of {figures['pairs']:,}.{too_few}"
 
 
 def _faults(figures: Figures) -> Iterator[str]:
-    dropped = {why: count for why, count in figures["dropped"].items() if why not in _ON_PURPOSE}
+    dropped = {why: count for why, count in figures["dropped"].items() if why not in _ASKED_FOR}
     if both_ways := dropped.get("contradictory_labels"):
         yield (
             f"{both_ways:,} rows are votes on pairs with no majority for either reply, and prepare "
@@ -299,7 +299,7 @@ def _tokens(figures: Figures) -> Iterator[str]:
 
 
 def _pairs(count: int) -> str:
-    return f"{count:,} pair{'s' * (count != 1)}"
+    return f"{count:,} pair{'' if count == 1 else 's'}"
 
 
 def _quoted(value: str | None) -> str:

@@ -15,12 +15,12 @@ from prefdata.audit.advice import (
 )
 from prefdata.audit.measuring import BY
 from prefdata.audit.style import fit_styles
-from prefdata.cells import cells_of
-from prefdata.conversation import LENGTHS
-from prefdata.measures import measure_of
 from prefdata.steps.balance import Balanced
 from prefdata.steps.settings import MAX_MEASURES, BalanceSettings
 from prefdata.support.spans import Ints
+from prefdata.table.cells import cells_of
+from prefdata.table.conversation import LENGTHS
+from prefdata.table.measures import measure_of
 
 Frames = Callable[[], Iterator[pl.DataFrame]]  # Each call gives all the measured pairs.
 

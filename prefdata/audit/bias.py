@@ -1,21 +1,15 @@
 """Add up measured pairs, bucket by bucket, in memory that does not grow with their number."""
 
-import math
 from collections import Counter
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from prefdata.cells import cells_of
-from prefdata.measures import measure_of, spans_of, strata_of
-from prefdata.support.spans import Floats
+from prefdata.stats.intervals import CLUSTERS, share_and_interval
+from prefdata.table.cells import cells_of
+from prefdata.table.measures import measure_of, spans_of, strata_of
 
-# Pairs with one prompt tend to agree, so intervals treat a prompt as the unit that was sampled.
-# Hashing prompts into this many clusters keeps that variance, and bounds the memory.
-CLUSTERS = 1024
-Z = NormalDist().inv_cdf(0.975)
 OUTCOMES = ("more", "equal", "fewer")
 
 
@@ -64,7 +58,7 @@ class Comparison:
         more, equal, fewer = (rows[name].to_numpy() for name in OUTCOMES)
         counts = {"more": int(more.sum()), "equal": int(equal.sum()), "fewer": int(fewer.sum())}
         weighted = (rows[name].to_numpy() for name in ("hits", "trials"))
-        estimate = _share_and_interval(counts["more"] + counts["fewer"], *weighted) or [None] * 3
+        estimate = share_and_interval(counts["more"] + counts["fewer"], *weighted) or [None] * 3
         return counts | dict(zip(("share", "low", "high"), estimate, strict=True))
 
 
@@ -95,22 +89,3 @@ class Distribution:
         ]
         distribution = {"median_gap": self._gaps.quantile(0.5), "gaps": bins}
         return self._comparison.of(None) | self._totals | distribution
-
-
-def _share_and_interval(
-    pairs: int, hits: Floats, trials: Floats
-) -> tuple[float, float, float] | None:
-    """Wilson's interval, on as many independent trials as the clusters' spread is worth."""
-    total, clusters = float(trials.sum()), int(np.count_nonzero(trials))
-    if not total:
-        return None
-    share = float(hits.sum()) / total
-    worth = float(clusters)
-    if clusters > 1 and 0 < share < 1:
-        variance = float(np.sum((hits - share * trials) ** 2)) / total**2
-        variance *= clusters / (clusters - 1)
-        worth = min(pairs, share * (1 - share) / variance) if variance else pairs
-    pull = Z**2 / worth
-    middle = (share + pull / 2) / (1 + pull)
-    radius = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return share, max(0.0, min(share, middle - radius)), min(1.0, max(share, middle + radius))

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,74 +12,63 @@ import polars as pl
 from prefdata.audit.advice import advise
 from prefdata.audit.balancing import kept_by_balancing, style_figures
 from prefdata.audit.bias import Comparison, Distribution, Histogram
-from prefdata.audit.measuring import BY, TESTED, Rehearsal, measure_pairs, rehearsed
-from prefdata.audit.views import inspection_page, inspection_text
-from prefdata.conversation import LENGTHS
+from prefdata.audit.measuring import BY, TESTED, TrialSettings, measure_pairs, tried
+from prefdata.audit.settings import InspectSettings
+from prefdata.audit.views import inspection_document
+from prefdata.documents.blocks import Document
+from prefdata.documents.shown import Shown
 from prefdata.engine.collect import run_to_tables
 from prefdata.engine.executors import Resources
 from prefdata.engine.job import Result
 from prefdata.engine.plan import Plan, Step
 from prefdata.errors import require
 from prefdata.evalsets.sources import prepared_among
-from prefdata.measures import COUNTED_FROM_TEXT, MEASURES, require_measure
 from prefdata.pipeline import ordinary_pairs, own_measures, plan_of, repeats, tested_in
-from prefdata.steps.cautions import cautions_of
+from prefdata.reasons import warnings_of
 from prefdata.steps.groups import MAX_GROUPS
 from prefdata.steps.settings import (
     CleanSettings,
     LimitSettings,
-    PoetSettings,
-    TokenizerSettings,
+    PromptMatch,
     TokenizeSettings,
     listed,
 )
 from prefdata.steps.tokenize import tokenizer_for
-from prefdata.support.arguments import checked
-from prefdata.support.notebook import framed
+from prefdata.support.arguments import keywords_of
+from prefdata.support.settings import changed_keys, filled, part_of
 from prefdata.support.storage import StrPath
 from prefdata.support.terminal import Progress
-from prefdata.tokens.template import NO_TEMPLATE, LoadedTokenizer, Reasoning
+from prefdata.table.conversation import LENGTHS
+from prefdata.table.measures import COUNTED_FROM_TEXT, MEASURES, require_measure
+from prefdata.tokens.template import NO_TEMPLATE
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False)
-class Inspection:
+class Inspection(Shown):
     """Prints as the terminal's report. `figures` is what `--json` gives."""
 
     figures: dict[str, Any]
 
     def __repr__(self) -> str:
-        return inspection_text(self.figures)
+        return str(self)
 
-    def html(self) -> str:
-        """The report as one self-contained page."""
-        return inspection_page(self.figures)
-
-    def _repr_html_(self) -> str:
-        return framed(self.html())
+    def _document(self) -> Document:
+        return inspection_document(self.figures)
 
 
-@checked
+@keywords_of(CleanSettings, InspectSettings)
 def inspect(
     pairs: Any,
     *,
-    by: str | Sequence[str] = (),
-    on: str | Sequence[str] = (),
     eval_sets: Any = (),
-    keep_equal_scores: bool = CleanSettings.keep_equal_scores,
-    tokenizer: StrPath | LoadedTokenizer | None = None,
-    chat_template: StrPath | None = None,
-    chat_template_kwargs: str | Mapping[str, Any] | None = None,
-    reasoning: Reasoning = TokenizerSettings.reasoning,
-    max_length: int = LimitSettings.max_length,
-    poet_eos: Literal["keep", "drop"] = PoetSettings.eos,
-    poet_within: Literal["answer", "response"] = PoetSettings.within,
-    allow_control_tokens: bool = TokenizeSettings.allow_control_tokens,
+    exclude_match: PromptMatch = "exact",
     workers: int | None = 1,
     progress: Progress | None = None,
     executor: Literal["local", "ray"] = "local",
     scratch: StrPath | None = None,
+    **given: Any,
 ) -> Inspection:
     """Measure the length and formatting bias of a text pipeline, or of one input of `read`.
 
@@ -87,35 +76,30 @@ def inspect(
     group by, `on` the measures to fit the labels on, and `eval_sets` inputs whose prompts should
     not be trained on. On Ray, `scratch` must be a place that all nodes share.
     """
-    pairs = ordinary_pairs(pairs, "inspect").clean(keep_equal_scores=keep_equal_scores)
-    pairs = pairs if repeats(plan_of(pairs)) else pairs.dedup()  # Those copies will be trained on.
-    plan = plan_of(pairs).reading(verbatim=True) if chat_template == NO_TEMPLATE else plan_of(pairs)
-    settings: dict[str, Any] = {"by": (by,) if isinstance(by, str) else tuple(by)}
-    trial = Rehearsal(
-        TokenizeSettings(allow_control_tokens=allow_control_tokens),
-        PoetSettings(eos=poet_eos, within=poet_within),
-        LimitSettings(max_length=max_length),
-        plan.options,
+    asked = filled(InspectSettings, given)
+    tokenizer, on = given.get("tokenizer"), asked.on
+    pairs = ordinary_pairs(pairs, "inspect").clean(**vars(filled(CleanSettings, given)))
+    plan = plan_of(pairs if repeats(plan_of(pairs)) else pairs.dedup())  # Copies are trained on.
+    plan = plan.reading(verbatim=True) if asked.tokenize.chat_template == NO_TEMPLATE else plan
+    settings: dict[str, Any] = {"by": asked.by}
+    tokenize, limit = (
+        part_of(asked.tokenize, TokenizeSettings),
+        part_of(asked.tokenize, LimitSettings),
     )
-    loading = TokenizerSettings(
-        "" if tokenizer is None else tokenizer,
-        chat_template=chat_template,
-        chat_template_kwargs=chat_template_kwargs,
-        reasoning=reasoning,
-    )
+    trial = TrialSettings(tokenize, asked.poet, limit, plan.options)
     if tokenizer is None:
         require(
-            loading == TokenizerSettings("") and trial == Rehearsal(reading=plan.options),
+            set(changed_keys(asked)) <= {"by", "on"},
             "The settings for tokens do nothing without a tokenizer. Add --tokenizer NAME.",
         )
     else:
-        settings["tokenizer"] = tokenizer_for(loading)
-    # With a tokenizer, the rehearsal counts the tokens.
+        settings["tokenizer"] = tokenizer_for(asked.tokenize)
+    # With a tokenizer, the trial counts the tokens.
     own = [name for name in own_measures(plan) if name != "tokens" or tokenizer is None]
     settings["measures"] = (*COUNTED_FROM_TEXT, *own)
     sets = eval_sets if isinstance(eval_sets, list | tuple) else [eval_sets]
     overlaps = [_Overlap(source, number, plan) for number, source in enumerate(sets)]
-    settings["tested"] = tuple(each.tested.context(with_texts=False) for each in overlaps)
+    settings["tested"] = tuple(each.tested.context(exclude_match) for each in overlaps)
     totals = _Totals(settings, trial, overlaps)
     for name in listed(on):
         require_measure(name, totals.names)
@@ -186,7 +170,7 @@ class _Grouping:
 
 class _Totals:
     def __init__(
-        self, settings: dict[str, Any], trial: Rehearsal, overlaps: list[_Overlap]
+        self, settings: dict[str, Any], trial: TrialSettings, overlaps: list[_Overlap]
     ) -> None:
         self._settings, self._trial, self._overlaps = settings, trial, overlaps
         self._lengths = ("words", "tokens") if "tokenizer" in settings else ("words",)
@@ -226,17 +210,17 @@ class _Totals:
             "eval_sets": [overlap.to_json() for overlap in self._overlaps],
             "tokenizing": self._tokenizing(measuring["figures"]),
             "rendered": measuring["figures"].get("rendered_already", 0),
-            "cautions": list(cautions_of([*result.counts[:-1], *self._rehearsed(measuring)])),
+            "cautions": list(warnings_of([*result.counts[:-1], *self._tried(measuring)])),
         }
 
-    def _rehearsed(self, measuring: dict[str, Any]) -> list[dict[str, Any]]:
+    def _tried(self, measuring: dict[str, Any]) -> list[dict[str, Any]]:
         """The counts that `prepare` would have."""
         if "tokens" not in self._lengths:
             return [measuring]
         figures = measuring["figures"]
         return [
             measuring
-            | {section: rehearsed(figures, step, section) for section in ("dropped", "figures")}
+            | {section: tried(figures, step, section) for section in ("dropped", "figures")}
             for step in ("tokenize", "poet")
         ]
 
@@ -245,25 +229,25 @@ class _Totals:
             return None
         return {
             "tokenizer": self._settings["tokenizer"].name,
-            "dropped": rehearsed(figures, "tokenize", "dropped"),
+            "dropped": tried(figures, "tokenize", "dropped"),
             "pairs": self._longest.counts.total(),
-            "lost_reasoning": rehearsed(figures, "tokenize", "figures").get("lost_reasoning", 0),
+            "lost_reasoning": tried(figures, "tokenize", "figures").get("lost_reasoning", 0),
             "longer_side": {
                 name: self._longest.quantile(share)
                 for name, share in {"median": 0.5, "p99": 0.99, "max": 1.0}.items()
             },
             "max_length": {
                 "tokens": self._trial.limit.max_length,
-                "dropped": rehearsed(figures, "limit", "dropped"),
-                "dropped_after_poet": rehearsed(figures, "limit_after_poet", "dropped"),
+                "dropped": tried(figures, "limit", "dropped"),
+                "dropped_after_poet": tried(figures, "limit_after_poet", "dropped"),
             },
             "poet": {
                 "eos": self._trial.poet.eos,
-                "pairs_cut": rehearsed(figures, "poet", "changed").get("cut", 0),
-                "tokens_cut": rehearsed(figures, "poet", "figures").get("tokens_cut", 0),
-                "left_without_an_answer": rehearsed(figures, "poet", "figures").get(
+                "pairs_cut": tried(figures, "poet", "changed").get("cut", 0),
+                "tokens_cut": tried(figures, "poet", "figures").get("tokens_cut", 0),
+                "left_without_an_answer": tried(figures, "poet", "figures").get(
                     "left_without_an_answer", 0
                 ),
-                "dropped": rehearsed(figures, "poet", "dropped"),
+                "dropped": tried(figures, "poet", "dropped"),
             },
         }

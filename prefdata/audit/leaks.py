@@ -16,8 +16,8 @@ from prefdata.formats.shards import (
     stored_questions,
     stored_tokenizer,
 )
-from prefdata.questions import first_turn_in, hashes_of, normalised, question_hashes
 from prefdata.support.spans import Ints
+from prefdata.table.questions import first_turn_in, hashes_of, normalised, question_hashes
 
 
 def questions_of_set(path: str) -> Ints:

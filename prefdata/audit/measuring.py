@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,7 @@ import pyarrow as pa
 
 from prefdata.formats.context import Context
 from prefdata.formats.packs import SIDES
-from prefdata.measures import MEASURES, measured
-from prefdata.questions import question_hashes
-from prefdata.schema import Messages, strings, weights_of
-from prefdata.sources.options import ReadOptions
+from prefdata.layouts.options import ReadOptions
 from prefdata.steps.groups import group_texts, groupings_of
 from prefdata.steps.limit import apply_limit
 from prefdata.steps.overlap import tested_question
@@ -23,6 +20,9 @@ from prefdata.steps.settings import LimitSettings, PoetSettings, TokenizeSetting
 from prefdata.steps.tokenize import tokenize_pairs, tokenizing_context, unused_weights
 from prefdata.support.spans import Ints, Spans
 from prefdata.support.tally import Tally
+from prefdata.table.measures import MEASURES, measured
+from prefdata.table.questions import question_hashes
+from prefdata.table.schema import Messages, strings, weights_of
 from prefdata.tokens.columns import is_rendered
 from prefdata.tokens.tokenizer import ChatTokenizer
 
@@ -32,19 +32,19 @@ TESTED = "in evaluation set "  # Likewise, for the question that a pair shares w
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class TrialSettings:
     """The settings with which `prepare`'s steps are tried out."""
 
-    tokenize: TokenizeSettings = field(default_factory=TokenizeSettings)
-    poet: PoetSettings = field(default_factory=PoetSettings)
-    limit: LimitSettings = field(default_factory=LimitSettings)
-    reading: ReadOptions = field(default_factory=ReadOptions)
+    tokenize: TokenizeSettings
+    poet: PoetSettings
+    limit: LimitSettings
+    reading: ReadOptions
 
 
 def measure_pairs(
     table: pa.Table,
     tally: Tally,
-    trial: Rehearsal,
+    trial: TrialSettings,
     *,
     by: tuple[str, ...],
     measures: tuple[str, ...],
@@ -76,18 +76,18 @@ def measure_pairs(
     return frame.drop("id").to_arrow()
 
 
-def rehearsed(figures: dict[str, int], step: str, section: str) -> dict[str, int]:
+def tried(figures: dict[str, int], step: str, section: str) -> dict[str, int]:
     """One section of the counts of a step that `measure_pairs` tried out."""
     prefix = f"{step}/{section}/"
     return {key.removeprefix(prefix): n for key, n in figures.items() if key.startswith(prefix)}
 
 
 def _measure_tokens(
-    table: pa.Table, tally: Tally, trial: Rehearsal, tokenizer: ChatTokenizer
+    table: pa.Table, tally: Tally, trial: TrialSettings, tokenizer: ChatTokenizer
 ) -> pl.DataFrame:
     """Try `prepare`'s own steps, with and without POET, and keep their counts as figures."""
 
-    def rehearse(name: str, step: Callable[..., pa.Table], rows: pa.Table, settings: Any) -> Any:
+    def try_out(name: str, step: Callable[..., pa.Table], rows: pa.Table, settings: Any) -> Any:
         own = Tally(name)
         result = step(rows, own, settings)
         tally.slow |= own.slow
@@ -97,10 +97,10 @@ def _measure_tokens(
         return result
 
     tokenize = functools.partial(tokenize_pairs, **tokenizing_context(tokenizer, trial.reading))
-    whole = rehearse("tokenize", tokenize, table, trial.tokenize)
-    rehearse("limit", apply_limit, whole, trial.limit)
-    cut = rehearse("poet", cut_to_shorter, whole, trial.poet)
-    rehearse("limit_after_poet", apply_limit, cut, trial.limit)
+    whole = try_out("tokenize", tokenize, table, trial.tokenize)
+    try_out("limit", apply_limit, whole, trial.limit)
+    cut = try_out("poet", cut_to_shorter, whole, trial.poet)
+    try_out("limit_after_poet", apply_limit, cut, trial.limit)
 
     def sizes(column: str) -> Ints:
         return Spans.of(whole[column]).sizes

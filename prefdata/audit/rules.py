@@ -6,18 +6,18 @@ import numpy as np
 import pyarrow as pa
 from tokenizers import Tokenizer
 
-from prefdata.conversation import Message
 from prefdata.formats.context import Context
 from prefdata.formats.manifest import Manifest, holds_trajectories
 from prefdata.formats.packs import KINDS, RC_KINDS, SIDES, groups_of, pack_schema
 from prefdata.formats.shards import Shards
 from prefdata.formats.upgrade import counted_words_otherwise, limits_count_reasoning
-from prefdata.reasoning import divided
-from prefdata.schema import instructed_sides, is_kind
 from prefdata.support.spans import Ints, Mask, Spans, numbers, offsets_of, owners_of
+from prefdata.table.conversation import Message
+from prefdata.table.reasoning import divided
+from prefdata.table.schema import instructed_sides, is_kind
+from prefdata.table.words import count_words
 from prefdata.tokens.renderer import NO_EXTRAS, Renderer
 from prefdata.tokens.tokenizer import tokenizer_of
-from prefdata.words import count_words
 
 
 def structure_problem(packs: pa.RecordBatch, manifest: Manifest, vocabulary: int) -> str | None:

@@ -10,7 +10,6 @@ import pyarrow as pa
 from rich.console import Console
 from rich.text import Text
 
-from prefdata.conversation import from_stored, instruction_text
 from prefdata.engine.collect import run_in_order
 from prefdata.engine.executors import Resources
 from prefdata.errors import require, require_choice
@@ -19,12 +18,13 @@ from prefdata.formats.manifest import PACK_FOLDERS, WORK_FOLDER, is_prepared
 from prefdata.formats.packs import KINDS, RC_KINDS, SIDES, groups_of, pairs_of
 from prefdata.formats.shards import Shards, open_shards, stored_tokenizer
 from prefdata.pipeline import Pairs, plan_of, read
-from prefdata.sources.first_pair import reading_lines
+from prefdata.reading.first_pair import reading_lines
 from prefdata.sources.inputs import is_data
 from prefdata.support.arguments import checked
 from prefdata.support.spans import numbers, offsets_of, owners_of
 from prefdata.support.storage import Location
 from prefdata.support.terminal import printable
+from prefdata.table.conversation import from_stored, instruction_text
 from prefdata.tokens.decoder import Decoder
 
 Pair = dict[str, Any]
@@ -71,7 +71,7 @@ def show(
     )
     decoder, console, shown = Decoder(stored_tokenizer(shards)), Console(soft_wrap=True), 0
     for shown, pair in enumerate(itertools.islice(_find(shards, split, kind, id, skip), count), 1):
-        console.print(Text("\n" * (shown > 1) + _heading(pair, skip + shown), "bold"))
+        console.print(Text(("\n" if shown > 1 else "") + _heading(pair, skip + shown), "bold"))
         for mark, text in _parts(pair, decoder, _instruction(pair, shards)):
             for line in _marked(mark, text, console) if mark else [Text(text)]:
                 console.print(line)
@@ -116,7 +116,7 @@ def _show_text(pairs: Any, kind: str | None, id: str, skip: int, count: int) -> 
         for name in (*prompts, *SIDES):
             console.print(Text(f"{name.capitalize().replace('_', ' ')}:"))
             for role, content, fields in map(from_stored, row[name]):
-                for mark, text in (*fields, (role, content or "(empty)" * (not fields))):
+                for mark, text in (*fields, (role, content or ("(empty)" if not fields else ""))):
                     for line in _marked(mark.removesuffix("_content"), text, console):
                         console.print(line)
 
@@ -185,8 +185,8 @@ def _parts(pair: Pair, decoder: Decoder, instruction: str | None) -> Iterator[tu
             yield from (("prompt", before), ("instruction", added), ("prompt", after))
         cut, unstored = whole - len(ids), whole - len(ids) - len(tail_ids)
         facts = f"{pair[f'{side}_words']:,} words, {marks.count('scored'):,} tokens scored"
-        facts += f", {marks.count('context'):,} of context" * ("context" in marks)
-        facts += f", {cut:,} cut" * (cut > 0)
+        facts += f", {marks.count('context'):,} of context" if "context" in marks else ""
+        facts += f", {cut:,} cut" if cut > 0 else ""
         if unstored:
             facts += f" ({unstored:,} of them not stored)" if tail_ids else " (not stored)"
         yield "", f"{side.capitalize()}: {facts}"
@@ -200,7 +200,7 @@ def _context(pair: Pair, side: str) -> set[int]:
 
 def _marked(mark: str, text: str, console: Console) -> Iterator[Text]:
     *ended, last = printable(text).split("\n")
-    for line in [line + _LINE_END for line in ended] + [last] * bool(last):
+    for line in [line + _LINE_END for line in ended] + ([last] if last else []):
         whole = Text(line, _STYLES.get(mark, "none"))
         width = max(20, console.width - _MARGIN)
         for piece in whole.wrap(console, width) if console.is_terminal else [whole]:

@@ -1,8 +1,7 @@
 """Each measure's own effect on the label: a logistic fit on all of them at once.
 
 That is LMArena's style control. The gap in a measure is (a - b) / (a + b + 1). There is no
-intercept, since swapping the sides must swap the label. Each step of Newton's method is one pass
-over the pairs, so memory does not grow with their number.
+intercept, since swapping the sides must swap the label.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -12,14 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from prefdata.audit.bias import CLUSTERS, Z
-from prefdata.conversation import LENGTHS
-from prefdata.support.spans import Floats, Ints, Mask
+from prefdata.stats.intervals import CLUSTERS, Z
+from prefdata.stats.logistic import fit_logistic, sigmoid
+from prefdata.support.spans import Floats, Ints
+from prefdata.table.conversation import LENGTHS
 
 _FOLDS = 5
 _ALIKE, _ENOUGH_TO_COMPARE = 0.95, 20  # A correlation of two measures' gaps, and pairs.
-_RIDGE = 0.01  # Keeps an effect finite where its measure decides every pair.
-_MOST_STEPS, _SETTLED = 50, 1e-4
 
 
 class _Part(NamedTuple):
@@ -44,9 +42,15 @@ def fit_styles(pairs: Callable[[], Iterator[pl.DataFrame]], names: Sequence[str]
             yield part._replace(weights=part.weights * sums[-2] / sums[-1])
 
     everything, lengths = np.ones(len(names), bool), np.isin(names, (*LENGTHS, "tokens"))
-    # Each model is the measures that it may use, and the fold that it must not see.
-    models = [(everything, -1), *((use, f) for use in (everything, lengths) for f in range(_FOLDS))]
-    effects, curvature = _fitted(parts, models)
+    # The first model sees all pairs. Each of the others leaves out a fold.
+    uses = np.array([everything, *[everything] * _FOLDS, *[lengths] * _FOLDS])
+    folds = np.array([-1, *range(_FOLDS), *range(_FOLDS)])[:, None]
+    effects, curvature = fit_logistic(
+        lambda: ((p.gaps, 1.0, p.weights * (p.clusters % _FOLDS != folds)) for p in parts()),
+        uses,
+        ridge=0.01,
+        settled=1e-4,
+    )
     errors = _standard_errors(parts(), effects[0], curvature[0])
     accuracy, of_length = _held_out_accuracy(parts(), effects[1:].reshape(2, _FOLDS, -1))
     return {
@@ -74,36 +78,11 @@ def _part(pairs: pl.DataFrame, names: Sequence[str]) -> _Part:
     return _Part(pairs.select(map(gap, names)).to_numpy(), pairs["weight"].to_numpy(), clusters)
 
 
-def _sigmoid(logits: Any) -> Any:
-    return (1 + np.tanh(logits / 2)) / 2
-
-
-def _fitted(
-    parts: Callable[[], Iterator[_Part]], models: Sequence[tuple[Mask, int]]
-) -> tuple[Floats, Floats]:
-    """Each model's effects, and the curvature of its loss there."""
-    effects = np.zeros((len(models), len(models[0][0])))
-    for _ in range(_MOST_STEPS):
-        slope = -_RIDGE * effects
-        curvature = np.tile(_RIDGE * np.eye(effects.shape[1]), (len(models), 1, 1))
-        for gaps, weights, clusters in parts():
-            for number, (use, fold) in enumerate(models):
-                wins = _sigmoid(gaps @ effects[number])
-                misses = weights * (clusters % _FOLDS != fold) * (1 - wins)
-                slope[number] += misses @ gaps * use
-                curvature[number] += (gaps.T * (misses * wins)) @ gaps * np.outer(use, use)
-        step = np.linalg.solve(curvature, slope[..., None])[..., 0]
-        effects += step
-        if np.abs(step).max() < _SETTLED:
-            break
-    return effects, curvature
-
-
 def _standard_errors(parts: Iterator[_Part], effects: Floats, curvature: Floats) -> Floats:
     """Pairs with one prompt tend to agree, so the prompt is the unit that was sampled."""
     pulls = np.zeros((CLUSTERS, len(effects)))
     for gaps, weights, clusters in parts:
-        np.add.at(pulls, clusters, gaps * (weights * _sigmoid(-gaps @ effects))[:, None])
+        np.add.at(pulls, clusters, gaps * (weights * sigmoid(-gaps @ effects))[:, None])
     inverse = np.linalg.inv(curvature)
     # With few prompts, their spread alone would give too narrow an interval.
     return np.asarray(np.sqrt(np.maximum(((pulls @ inverse) ** 2).sum(axis=0), inverse.diagonal())))
@@ -124,6 +103,6 @@ def _effect(effect: float, error: float, differing: float, spread: float) -> dic
         return None
     bounds = {"": effect, "_low": effect - Z * error, "_high": effect + Z * error}
     figures = {f"effect{end}": bound for end, bound in bounds.items()}
-    figures |= {f"wins{end}": _sigmoid(bound * spread / differing) for end, bound in bounds.items()}
+    figures |= {f"wins{end}": sigmoid(bound * spread / differing) for end, bound in bounds.items()}
     # The last digits depend on how many threads multiply the matrices.
     return {"pairs": int(differing)} | {key: round(float(x), 6) for key, x in figures.items()}

@@ -1,20 +1,29 @@
-"""`inspect`'s figures as tables, which the terminal and the page both show."""
+"""`inspect`'s figures as a document."""
 
 import os
-import textwrap
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from prefdata.audit.advice import Figures, shown_groups, shown_measures
 from prefdata.audit.bias import OUTCOMES
-from prefdata.conversation import LENGTHS
-from prefdata.measures import MEASURES, measure_of, span_text
-from prefdata.sources.first_pair import reading_lines
-from prefdata.support.page import render_page
-from prefdata.support.terminal import one_line, printable, table_text
+from prefdata.documents.blocks import (
+    Block,
+    Card,
+    Cards,
+    Chart,
+    Document,
+    Items,
+    Lines,
+    Only,
+    Section,
+    Table,
+    Tone,
+)
+from prefdata.documents.charts import bar_chart, interval_chart
+from prefdata.reading.first_pair import reading_lines
+from prefdata.support.terminal import one_line
+from prefdata.table.conversation import LENGTHS
+from prefdata.table.measures import MEASURES, measure_of, span_text
 
-_WIDTH = 96
-_NAME_WIDTH = 44
 _GROUPS_SHOWN = 20
 _BAR_WIDTH = 24
 _INTERVAL = "Of unequal pairs (95% interval)"
@@ -26,89 +35,79 @@ _FAULTS = {
 }
 
 
-class Table(NamedTuple):
-    header: Sequence[str]
-    rows: list[Sequence[str]]
-    note: str = ""
-    left: Sequence[int] = (0,)
-
-
-def inspection_text(figures: Figures) -> str:
-    tables = [_account(figures)]
-    if figures["pairs"]:
-        tables += [_measures(figures), *_effects(figures)]
-        tables += [table for name in shown_groups(figures) for table in _group(figures, name)]
-        tables += [_gap_bars(figures["measures"]["words"]), *_overlaps(figures)]
-        tables += _tokenizing(figures)
-    advice = []
-    for sentence, *commands in (printable(item).split("\n") for item in figures["advice"]):
-        advice += textwrap.wrap(
-            f"- {sentence}", _WIDTH, subsequent_indent="  ", break_on_hyphens=False
-        )
-        advice += [f"    {command}" for command in commands]  # Unwrapped, so that they paste.
-    blocks = [list(reading_lines(figures["inputs"])), *map(_aligned, tables), ["Advice", *advice]]
-    return printable("\n\n".join("\n".join(block) for block in blocks))
-
-
-def inspection_page(figures: Figures) -> str:
-    from prefdata.support import charts  # matplotlib is slow to import, and only this needs it.
-
-    def intervals(title: str, rows: list[tuple[str, Figures]], x_label: str) -> str:
-        known = [(n, c["share"], c["low"], c["high"]) for n, c in rows if c["share"] is not None]
-        return charts.interval_chart(title, known, x_label=x_label) if known else ""
-
-    def gaps(name: str) -> tuple[str, str, Table]:
-        measure, unit = figures["measures"][name], measure_of(name).unit
-        bins = _bins(measure)
-        series = {f"Chosen has {o}": [b[o] for _, b in bins] for o in ("more", "fewer")}
-        chart = charts.bar_chart(
-            f"Pairs by their gap in {unit}",
-            [label for label, _ in bins],
-            series,
-            x_label=f"Gap in {unit}",
-            y_label="Pairs",
-            percent=False,
-        )
-        rows: list[Sequence[str]] = [(n, f"{b['more']:,}", f"{b['fewer']:,}") for n, b in bins]
-        return unit, chart, Table((f"Gap in {unit}", *series), rows)
-
-    measures = [
-        (measure_of(name).unit, measure) for name, measure in shown_measures(figures).items()
+def inspection_document(figures: Figures) -> Document:
+    reading = list(reading_lines(figures["inputs"]))
+    sections = [
+        Section("headline", "", [Only(["html"], Cards(list(_headline(figures))))], concludes=True),
+        Section("advice", "Advice", [Items(figures["advice"])], concludes=True),
+        Section("reading", "How the input was read", [Lines(reading)]),
+        Section("faults", "Faults and shared prompts", [_account(figures), *_overlaps(figures)]),
+        *(_of_pairs(figures) if figures["pairs"] else ()),
     ]
-    groups = {
-        column: (
-            list(_group(figures, column)),
-            intervals(
-                f"Length bias by {column}",
-                [(name, group["words"]) for name, group in _largest(figures, column)],
-                "Unequal pairs in which the chosen side has more words",
-            ),
-        )
-        for column in shown_groups(figures)
-    }
-    return render_page(
-        "audit/inspection.jinja",
-        figures=figures,
-        inputs=list(reading_lines(figures["inputs"])),
-        account=_account(figures),
-        measures=_measures(figures),
-        measures_chart=intervals(
-            "Bias by measure", measures, "Unequal pairs in which the chosen side has more"
-        ),
-        effects=list(_effects(figures)),
-        effects_chart=intervals(
-            "Each measure's own effect",
-            [
-                (unit, {"share": each["wins"], "low": each["wins_low"], "high": each["wins_high"]})
-                for unit, each in _own_effects(figures).items()
-            ],
-            "How often the side with more wins, with all else equal",
-        ),
-        gaps=[gaps(name) for name, m in shown_measures(figures).items() if m["share"] is not None],
-        groups=groups,
-        overlaps=list(_overlaps(figures)),
-        tokenizing=list(_tokenizing(figures)),
+    files = "; ".join(line for line in reading if line[0] != " ")
+    return Document("Length bias in preference data", files, sections)
+
+
+def _headline(figures: Figures) -> Iterator[Card]:
+    def card(title: str, value: str, line: str) -> Card:
+        tone: Tone = "plain"
+        return Card(title, value, tone, [(tone, line)])
+
+    words = figures["measures"]["words"]
+    yield card("Usable pairs", f"{figures['pairs']:,}", f"from {figures['rows']:,} rows")
+    if words["share"] is not None:
+        interval = "of unequal pairs. 95% interval: {low:.1%} to {high:.1%}".format(**words)
+        yield card("The longer response wins", f"{words['share']:.1%}", interval)
+        yield card("Median gap, in words", f"{words['median_gap']:+z,g}", "chosen minus rejected")
+
+
+def _of_pairs(figures: Figures) -> Iterator[Section]:
+    measures = shown_measures(figures)
+    by_measure = _intervals(
+        [(measure_of(name).unit, measure) for name, measure in measures.items()],
+        "Unequal pairs in which the chosen side has more",
+        "With no bias, each dot would lie on the dashed line. The bands are 95% intervals.",
     )
+    yield Section("measures", "Length and formatting", [*by_measure, _measures(figures)])
+    by_effect = _intervals(
+        [
+            (unit, {"share": each["wins"], "low": each["wins_low"], "high": each["wins_high"]})
+            for unit, each in _own_effects(figures).items()
+        ],
+        "How often the side with more wins, with all else equal",
+        "Longer replies have more of most things. One fit on all measures tells them apart.",
+    )
+    yield Section("effects", "With all else equal", [*by_effect, *_effects(figures)])
+    for number, column in enumerate(shown_groups(figures), 1):
+        by_group = _intervals(
+            [(name, group["words"]) for name, group in _largest(figures, column)],
+            "Unequal pairs in which the chosen side has more words",
+        )
+        blocks = [*by_group, *_group(figures, column)]
+        yield Section(f"group-{number}", f"Length by {column}", blocks)
+    gaps = [_gap_chart(name, each) for name, each in measures.items() if each["share"] is not None]
+    bars = Only(["text", "markdown"], _gap_bars(measures["words"]))
+    yield Section("gaps", "How far apart the sides are", [bars, *gaps])
+    yield Section("tokenizing", "The length limit and POET", list(_tokenizing(figures)))
+
+
+def _intervals(rows: list[tuple[str, Figures]], label: str, caption: str = "") -> list[Block]:
+    known = [(n, c["share"], c["low"], c["high"]) for n, c in rows if c["share"] is not None]
+    chart = Chart(lambda: interval_chart(label, known, x_label=label), caption=caption)
+    return [chart] if known else []
+
+
+def _gap_chart(name: str, measure: Figures) -> Chart:
+    unit, bins = measure_of(name).unit, _bins(measure)
+    series = {f"Chosen has {o}": [b[o] for _, b in bins] for o in ("more", "fewer")}
+
+    def draw() -> str:
+        title, labels = f"Pairs by their gap in {unit}", [label for label, _ in bins]
+        return bar_chart(title, labels, series, x_label=f"Gap in {unit}", y_label="Pairs")
+
+    rows = [(label, f"{b['more']:,}", f"{b['fewer']:,}") for label, b in bins]
+    caption = "With no bias, the two bars of each gap would be as tall."
+    return Chart(draw, unit.capitalize(), caption, Table((f"Gap in {unit}", *series), rows))
 
 
 def _account(figures: Figures) -> Table:
@@ -120,7 +119,7 @@ def _account(figures: Figures) -> Table:
         ("Set aside", figures["set_aside"], "-"),
         ("Dropped", dropped, "-"),
     ):
-        rows += [(f"{verb}: {_reason(r)}", f"{sign * (n > 0)}{n:,}") for r, n in counts.items()]
+        rows += [(f"{verb}: {_reason(r)}", f"{sign if n else ''}{n:,}") for r, n in counts.items()]
     return Table(("Cleaning", "Count"), [*rows, ("Usable pairs", f"{figures['pairs']:,}")])
 
 
@@ -136,7 +135,7 @@ def _measures(figures: Figures) -> Table:
             rows.append((measure_of(name).unit, *shares, _interval(measure), " vs ".join(means)))
     note = "The shares of unequal pairs and the effects are by weight. All else counts pairs."
     header = ("The chosen side has", "More", "Equal", "Fewer", _INTERVAL, "Means")
-    return Table(header, rows, note * figures["weighted"])
+    return Table(header, rows, note if figures["weighted"] else "")
 
 
 def _own_effects(figures: Figures) -> Figures:
@@ -145,7 +144,7 @@ def _own_effects(figures: Figures) -> Figures:
 
 
 def _effects(figures: Figures) -> Iterator[Table]:
-    rows: list[Sequence[str]] = [
+    rows = [
         (
             unit,
             f"{each['pairs']:,}",
@@ -157,23 +156,29 @@ def _effects(figures: Figures) -> Iterator[Table]:
     if rows:
         style, of_length = figures["style"], figures["style"]["accuracy_of_length"]
         note = (
-            "The effect is on the log-odds, for a gap of (a - b) / (a + b + 1). The last column is "
-            f"at the mean gap. Style alone predicts {style['accuracy']:.1%} of held-out labels"
+            "The last column is how often, at the usual gap, with its 95% interval. The log-odds "
+            "are for a gap of (a - b) / (a + b + 1). Style alone predicts "
+            f"{style['accuracy']:.1%} of held-out labels"
         ) + ("." if of_length is None else f", and length alone {of_length:.1%}.")
-        header = ("With all else equal", "Pairs that differ", "Own effect", "More wins")
+        header = (
+            "With all else equal",
+            "Pairs that differ",
+            "Log-odds",
+            "The reply with more wins",
+        )
         yield Table(header, rows, note)
 
 
 def _group(figures: Figures, column: str) -> Iterator[Table]:
     groups = figures["groups"][column]
     lengths = [name for name in ("words", "tokens") if name in figures["measures"]]
-    rows: list[Sequence[str]] = [
+    rows = [
         (name, f"{group['pairs']:,}", *(_interval(group[n]) for n in lengths))
         for name, group in _largest(figures, column)
     ]
     header = (f"By {column}", "Pairs", *(f"Longer in {name}" for name in lengths))
     hidden = len(groups) - len(rows)
-    note = f"{hidden:,} smaller groups are in the JSON. " * (hidden > 0)
+    note = f"{hidden:,} smaller groups are in the JSON. " if hidden > 0 else ""
     yield Table(
         header, rows, note + "How often the chosen side is longer, of unequal pairs (95% interval)."
     )
@@ -195,7 +200,7 @@ def _share(comparison: Figures) -> str:
     if comparison["share"] is None:
         return _interval(comparison)
     is_clear = not comparison["low"] <= 0.5 <= comparison["high"]
-    return f"{'* ' * is_clear}{comparison['share']:.1%}"
+    return f"{'* ' if is_clear else ''}{comparison['share']:.1%}"
 
 
 def _largest(figures: Figures, column: str) -> list[tuple[str, Figures]]:
@@ -213,7 +218,7 @@ def _gap_bars(words: Figures) -> Table:
     def bar(count: int) -> str:
         return "#" * round(_BAR_WIDTH * count / tallest)
 
-    rows: list[Sequence[str]] = [
+    rows = [
         (
             label,
             f"{counts['fewer']:,}",
@@ -226,7 +231,7 @@ def _gap_bars(words: Figures) -> Table:
 
 
 def _overlaps(figures: Figures) -> Iterator[Table]:
-    rows: list[Sequence[str]] = [
+    rows = [
         (found["name"], *(f"{found[key]:,}" for key in ("prompts", "shared_prompts", "pairs")))
         for found in figures["eval_sets"]
     ]
@@ -252,7 +257,7 @@ def _tokenizing(figures: Figures) -> Iterator[Table]:
         ),
         **{f"POET drops: {_reason(r)}": n for r, n in poet_drops.items()},
     }
-    rows: list[Sequence[str]] = [
+    rows = [
         (what, f"{count:,}", f"{count / figures['pairs']:.1%}") for what, count in counts.items()
     ]
     note = f"With {one_line(tokenizing['tokenizer'], 200)}."
@@ -290,10 +295,3 @@ def _reason(reason: str) -> str:
 
 def _name(value: str | None) -> str:
     return "(no value)" if value is None else one_line(value, 200) or "(blank)"
-
-
-def _aligned(table: Table) -> Iterator[str]:
-    (title, *titles), indent = table.header, "  "
-    rows = [[indent + one_line(name, _NAME_WIDTH), *rest] for name, *rest in table.rows]
-    yield table_text([[one_line(title, _NAME_WIDTH), *titles], *rows], left=table.left)
-    yield from textwrap.wrap(table.note, _WIDTH, initial_indent="  ", subsequent_indent="  ")

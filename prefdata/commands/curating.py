@@ -26,12 +26,6 @@ def measure_setting(group: str | None = None) -> Any:
     )
 
 
-def weight_setting(group: str | None = None) -> Any:
-    return setting(
-        None, "each pair's weight in the loss: a column, or SQL", group=group, metavar="SQL"
-    )
-
-
 def parsed_flag(text: str) -> tuple[str, str | list[str] | None]:
     """The name and the definition in one `--measure`."""
     name, has_definition, definition = (part.strip() for part in text.partition("="))

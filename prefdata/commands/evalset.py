@@ -10,13 +10,15 @@ from prefdata.commands.judge import INTERRUPTED as INTERRUPTED
 from prefdata.commands.judge import usage_lines
 from prefdata.commands.reading import ReadSettings
 from prefdata.commands.running import RunSettings
-from prefdata.conversation import Wording
+from prefdata.documents.blocks import count_line
+from prefdata.documents.text import table_text
 from prefdata.errors import require
+from prefdata.layouts.options import ReadOptions, WordCounter
 from prefdata.llm.server import Server
-from prefdata.sources.options import ReadOptions, WordCounter
 from prefdata.steps.settings import WordingFlags, listed, measures_setting, seed_setting
 from prefdata.support.settings import REQUIRED, included, setting
-from prefdata.support.terminal import count_line, printable, progress_display, table_text
+from prefdata.support.terminal import printable, progress_display
+from prefdata.table.conversation import Wording
 
 _KINDS = (
     "`all` (every set that needs no language model), or any of these, joined by commas: plain, "
@@ -27,7 +29,13 @@ _KINDS = (
 
 @dataclass(frozen=True)
 class Settings:
-    """Build evaluation sets that length cannot game."""
+    """Build evaluation sets that length cannot game.
+
+    prefdata evalset all shards --out sets.parquet
+    prefdata evalset stratified test.jsonl --on words,bold --out even.parquet
+    """
+
+    COMMON = ("out", "overwrite", "sample", "on", "column", "base_url", "model", "dry_run")
 
     kind: str = setting(REQUIRED, _KINDS, metavar="KIND", positional=True)
     word_counter: WordCounter | None = setting(
@@ -92,7 +100,7 @@ def run(settings: Settings) -> None:
         account = sets.write(
             settings.out, overwrite=settings.overwrite, progress=progress, **vars(settings.running)
         )
-    print(printable(f"{table_text(_account(account))}\n\nWrote {settings.out}"))
+    print(printable(f"{table_text(_account(account), left=(0, 2))}\n\nWrote {settings.out}"))
 
 
 def _stored_measures(inputs: tuple[str, ...]) -> list[str]:
@@ -108,7 +116,7 @@ def _stored_measures(inputs: tuple[str, ...]) -> list[str]:
     return [name for name in names if all(name in own for own in found)]
 
 
-def _account(account: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _account(account: dict[str, Any]) -> Iterator[tuple[str, ...]]:
     from prefdata.audit.account import movements
 
     if counts := account["counts"]:

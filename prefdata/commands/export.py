@@ -4,15 +4,21 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Literal
 
+from prefdata.documents.blocks import count_line
+from prefdata.documents.text import table_text
 from prefdata.errors import require
 from prefdata.exports.targets import TARGETS
 from prefdata.support.settings import setting
-from prefdata.support.terminal import count_line, printable, table_text
+from prefdata.support.terminal import printable
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Write prepared pairs for TRL or LLaMA-Factory, or as flat Parquet or JSONL."""
+    """Write prepared pairs for TRL or LLaMA-Factory, or as flat Parquet or JSONL.
+
+    prefdata export shards --format trl-reward --out train.parquet
+    prefdata export shards --format llamafactory-dpo --out tokenized
+    """
 
     shards: str | None = setting(None, "a prepared folder", metavar="DIR", positional=True)
     format: str | None = setting(None, "(required)", choices=TARGETS)

@@ -2,17 +2,35 @@
 
 from dataclasses import dataclass
 
+from prefdata.documents.blocks import count_line
+from prefdata.documents.text import table_text
 from prefdata.errors import require
 from prefdata.llm.server import Server
 from prefdata.support.settings import included, setting
-from prefdata.support.terminal import count_line, printable, progress_display, table_text
+from prefdata.support.terminal import printable, progress_display
 
 INTERRUPTED = "Interrupted. Any replies are cached: the same command does not pay for them again."
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Have a language model compare a policy's replies with a baseline's, or pass or fail them."""
+    """Have a language model compare a policy's replies with a baseline's, or pass or fail them.
+
+    prefdata judge after.jsonl --baseline before.jsonl --base-url URL --model M --out wins.jsonl
+    prefdata judge after.jsonl --criterion safety --base-url URL --model M --dry-run
+    """
+
+    COMMON = (
+        "baseline",
+        "criterion",
+        "out",
+        "overwrite",
+        "dry_run",
+        "base_url",
+        "model",
+        "api_key_env",
+        "max_calls",
+    )
 
     generations: str = setting("", "the replies to judge", metavar="GENERATIONS", positional=True)
     baseline: str | None = setting(None, "generations to compare them with", metavar="FILE")
@@ -45,7 +63,7 @@ def run(settings: Settings) -> None:
             progress=None if settings.dry_run else progress,
         )
     lines = [
-        count_line("Verdicts" + " to expect" * settings.dry_run, account["verdicts"]),
+        count_line("Verdicts" + (" to expect" if settings.dry_run else ""), account["verdicts"]),
         *(count_line(f"  skipped: {why}", count) for why, count in account["skipped"].items()),
         ("", ""),
         *usage_lines(account["usage"], dry_run=settings.dry_run),
@@ -56,7 +74,7 @@ def run(settings: Settings) -> None:
 
 
 def usage_lines(usage: dict[str, int], *, dry_run: bool = False) -> list[tuple[str, str]]:
-    about = ", estimated" * dry_run
+    about = ", estimated" if dry_run else ""
     labels = {
         "calls": "Calls to make, if every reply is usable" if dry_run else "Calls made",
         "input_tokens": f"  tokens in{about}",

@@ -1,28 +1,17 @@
 """`prefdata prepare`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from prefdata.commands.curating import (
-    TOKENS,
-    MixSettings,
-    measure_setting,
-    weight_setting,
-    with_measures,
-)
-from prefdata.commands.reading import ReadSettings
+from prefdata.commands.curating import TOKENS, with_measures
 from prefdata.commands.running import RunSettings
+from prefdata.commands.selecting import SelectSettings
 from prefdata.errors import PrefdataError, require
 from prefdata.steps.settings import (
     BalanceSettings,
-    CleanSettings,
     LiftSettings,
-    NearAction,
-    NearSettings,
     PackSettings,
     PoetSettings,
-    PromptMatch,
     RcbtSettings,
     SplitSettings,
     TokenizeAndLimitSettings,
@@ -34,7 +23,6 @@ from prefdata.support.settings import (
     changed_keys,
     flag,
     included,
-    like,
     part_of,
     setting,
     settings_of,
@@ -55,9 +43,27 @@ _FOR_COUNTING = settings_of(TokenizeInFullSettings)
 
 @dataclass(frozen=True)
 class Settings:
-    """Clean, split, debias, tokenize and pack pairs into shards."""
+    """Clean, split, debias, tokenize and pack pairs into shards.
 
-    reading: ReadSettings = included(group="reading")
+    prefdata prepare pairs.jsonl --tokenizer MODEL --poet --out shards
+    prefdata prepare pairs.jsonl --tokenizer MODEL --balance --out reward-shards
+    prefdata prepare pairs.jsonl --balance --text --out clean.jsonl
+    """
+
+    COMMON = (
+        "out",
+        "text",
+        "overwrite",
+        "column",
+        "eval_fraction",
+        "exclude_prompts",
+        "tokenizer",
+        "max_length",
+        "poet",
+        "balance",
+        "rcbt",
+    )
+
     out: str | None = setting(None, "a folder or an s3:// prefix (required)", metavar="DIR")
     text: bool = setting(
         False,
@@ -67,38 +73,10 @@ class Settings:
     overwrite: bool = setting(False, "replace a finished output")
     seed: int = seed_setting()
 
-    clean: CleanSettings = included(group=_SELECT)
+    selection: SelectSettings = included(group=_SELECT)
     split: SplitSettings = included(group=_SELECT)
     asked_to_hold_out: float | None = setting(None, "", key="eval_fraction")
-    map: tuple[str, ...] = setting(
-        (), "set a column, as in 'TRIM(chosen_text) AS chosen_text'", group=_SELECT, metavar="SQL"
-    )
-    measure: tuple[str, ...] = measure_setting(_SELECT)
-    filter: tuple[str, ...] = setting(
-        (),
-        "keep pairs for which this holds, as in 'chosen_words < 120'",
-        group=_SELECT,
-        metavar="SQL",
-    )
-    exclude_prompts: tuple[str, ...] = setting(
-        (),
-        "drop pairs whose prompt is in this evaluation set",
-        group=_SELECT,
-        metavar="INPUT[:split=NAME]",
-    )
-    exclude_match: PromptMatch = setting(
-        "exact", "ngrams: also drop prompts that hold most of a test prompt", group=_SELECT
-    )
-    near_duplicates: NearAction | None = setting(
-        None,
-        "of prompts that are nearly the same, keep the first; or keep all on one side of the split",
-        group=_SELECT,
-    )
-    near_similarity: float = like(NearSettings, "similarity", group=_SELECT)
-    weight: str | None = weight_setting(_SELECT)
     augmented_only: bool = setting(False, "train on Rc-BT's or LIFT's pairs alone", group=_SELECT)
-
-    mix: MixSettings = included(group="mixing")
 
     balance: bool = setting(
         False,
@@ -134,12 +112,10 @@ class Settings:
             method = key.split("_")[0]
             idle = f"{flag(key)} does nothing without --{method}. Add that."
             require(key in methods or methods.get(method, True), idle)
-            if method == "near":
-                require(self.near_duplicates, f"{flag(key)} needs --near-duplicates.")
             if method in ("wording", "augmented"):
                 require(self.rcbt or self.lifts, f"{flag(key)} needs --rcbt or --lift.")
             if method == "exclude":
-                require(self.exclude_prompts, f"{flag(key)} needs --exclude-prompts.")
+                require(self.selection.exclude_prompts, f"{flag(key)} needs --exclude-prompts.")
             is_idle = key in _FOR_SHARDS and getattr(self.tokenize, key, True)
             is_idle = is_idle and not (self.counts_tokens and key in _FOR_COUNTING)
             require(not (self.text and is_idle), f"{flag(key)} is for shards. Leave out --text.")
@@ -154,7 +130,7 @@ class Settings:
 
     @property
     def counts_tokens(self) -> bool:
-        return TOKENS in (*self.measure, *self.balance_settings.measures)
+        return TOKENS in (*self.selection.measure, *self.balance_settings.measures)
 
 
 def run(settings: Settings) -> None:
@@ -182,7 +158,7 @@ def _save_text(settings: Settings) -> None:
     from prefdata.engine.executors import Resources
     from prefdata.exports.text_files import held_out_name, write_text_files
     from prefdata.pipeline import plan_of
-    from prefdata.sources.first_pair import reading_lines
+    from prefdata.reading.first_pair import reading_lines
 
     require(settings.out, "Name a .jsonl or .parquet file with --out.")
     out, pairs, held_out = str(settings.out), _selected(settings), None
@@ -198,29 +174,16 @@ def _save_text(settings: Settings) -> None:
 
 
 def _selected(settings: Settings) -> "Pairs":
-    pairs = settings.mix.read(settings.reading.for_template(settings.tokenize.chat_template))
-    for expression in settings.map:
-        pairs = pairs.map(expression)
-    pairs = _measured(pairs, settings.measure, settings)
-    for condition in settings.filter:
-        pairs = pairs.filter(condition)
-    pairs = pairs.clean(**vars(settings.clean)).dedup()
-    if settings.exclude_prompts:
-        pairs = pairs.exclude_prompts(*settings.exclude_prompts, match=settings.exclude_match)
-    if settings.near_duplicates:
-        pairs = pairs.near_duplicates(settings.near_duplicates, similarity=settings.near_similarity)
-    if settings.weight:
-        pairs = pairs.weight(settings.weight)
-    return settings.mix.sampled(pairs)
+    return settings.selection.pairs(_counting(settings))
 
 
-def _measured(pairs: "Pairs", measures: Sequence[str], settings: Settings) -> "Pairs":
-    return with_measures(pairs, measures, vars(part_of(settings.tokenize, TokenizeInFullSettings)))
+def _counting(settings: Settings) -> dict[str, Any]:
+    return vars(part_of(settings.tokenize, TokenizeInFullSettings))
 
 
 def _debiased(pairs: "Pairs", settings: Settings) -> "Pairs":
-    if settings.counts_tokens and TOKENS not in settings.measure:
-        pairs = _measured(pairs, [TOKENS], settings)
+    if settings.counts_tokens and TOKENS not in settings.selection.measure:
+        pairs = with_measures(pairs, [TOKENS], _counting(settings))
     if settings.balances:
         pairs = pairs.balance(**vars(settings.balance_settings))
     wording = {"wording": settings.wordings.instead_of(settings.rcbt_settings.wording)}

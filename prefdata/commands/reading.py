@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from prefdata.errors import require
-from prefdata.sources.layouts import LAYOUTS
-from prefdata.sources.options import ReadOptions
+from prefdata.layouts import LAYOUTS
+from prefdata.layouts.options import ReadOptions
 from prefdata.sources.selection import Selection
 from prefdata.support.settings import included, setting, values_of
 from prefdata.tokens.template import NO_TEMPLATE

@@ -8,6 +8,7 @@ from typing import Any
 
 from prefdata.commands.curating import TOKENS, measure_setting, parsed_flag, with_measures
 from prefdata.commands.reading import ReadFlags
+from prefdata.documents.text import print_document
 from prefdata.errors import require
 from prefdata.support.settings import included, setting
 
@@ -16,7 +17,13 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Settings:
-    """Say whether models learned quality or length, from their scores, generations and verdicts."""
+    """Say whether models learned quality or length, from their scores, generations and verdicts.
+
+    prefdata report scores.parquet
+    prefdata report before.jsonl after.jsonl run --html report.html
+    """
+
+    COMMON = ("json", "html", "overwrite", "on", "measure", "column")
 
     files: tuple[str, ...] = setting(
         (),
@@ -48,7 +55,7 @@ def run(settings: Settings) -> None:
     )
 
     from prefdata.formats.own_files import Output, claim_output
-    from prefdata.reports.text import print_report
+    from prefdata.reports.result import report_document
 
     files, page = list(map(_named, settings.files)), None
     if settings.html:
@@ -61,7 +68,7 @@ def run(settings: Settings) -> None:
     if settings.json:
         print(json.dumps(figures, indent=1, allow_nan=False))
     else:
-        print_report(figures)
+        print_document(report_document(figures))
 
 
 def figures_of(settings: Settings) -> Any:

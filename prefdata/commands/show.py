@@ -10,7 +10,13 @@ from prefdata.support.settings import changed_keys, flag, included, setting
 
 @dataclass(frozen=True)
 class Settings:
-    """Print pairs as they are read; or from shards, marking what is scored, cut and added."""
+    """Print pairs as they are read; or from shards, marking what is scored, cut and added.
+
+    prefdata show pairs.jsonl
+    prefdata show shards --count 1
+    """
+
+    COMMON = ("split", "kind", "id", "skip", "count", "column")
 
     shards: str | None = setting(
         None, "a prepared folder, or any input", metavar="INPUT", positional=True

@@ -9,7 +9,11 @@ from prefdata.support.terminal import printable
 
 @dataclass(frozen=True)
 class Settings:
-    """Check a prepared folder's files, and recheck the methods' rules on its pairs."""
+    """Check a prepared folder's files, and recheck the methods' rules on its pairs.
+
+    prefdata verify shards
+    prefdata verify s3://bucket/shards
+    """
 
     folder: str = setting(
         REQUIRED, "the --out of `prefdata prepare`", metavar="DIR", positional=True

@@ -14,10 +14,10 @@ from prefdata.engine.job import Result
 from prefdata.engine.mixing import Found, job_for
 from prefdata.engine.plan import Plan, Step, with_tokenizer_fallback
 from prefdata.engine.tasks import read_arrow, write_arrow
-from prefdata.schema import in_input_order
 from prefdata.sources.inputs import Input
 from prefdata.support.storage import Location, StrPath
 from prefdata.support.tally import Tally
+from prefdata.table.schema import in_input_order
 
 _ALONE = Resources()
 

@@ -43,11 +43,11 @@ from prefdata.formats.manifest import (
 from prefdata.formats.own_files import Output, locations_of, made_as
 from prefdata.formats.shards import stage_table
 from prefdata.formats.upgrade import flags_to_repeat
-from prefdata.schema import without_bookkeeping
-from prefdata.sources.inputs import InputFile
+from prefdata.io.opening import InputFile
 from prefdata.steps.contents import contents_of
 from prefdata.support.storage import Location, digest, is_partial, of_each
 from prefdata.support.terminal import os_problem
+from prefdata.table.schema import without_bookkeeping
 
 logger = logging.getLogger(__name__)
 
@@ -95,7 +95,11 @@ def _tidily(out: Location) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        hint = " Every worker must see the input, --out and --scratch." * (error.errno == ENOENT)
+        hint = (
+            " Every worker must see the input, --out and --scratch."
+            if error.errno == ENOENT
+            else ""
+        )
         place = error.filename or out
         raise Resumable(f"Cannot go on with {place}: {os_problem(error)}{hint}") from error
     finally:

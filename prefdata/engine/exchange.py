@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from prefdata.schema import ADDRESS_DIGITS, PAIR_KEY, strings, with_column
-from prefdata.sources.riders import conform, unify
 from prefdata.support.spans import Ints, offsets_of, one_array
 from prefdata.support.storage import Location
+from prefdata.table.other_columns import conform, unify
+from prefdata.table.schema import ADDRESS_DIGITS, PAIR_KEY, strings, with_column
 
 FAN_OUT = 128
 

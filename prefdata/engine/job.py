@@ -28,12 +28,12 @@ from prefdata.engine.plan import Step
 from prefdata.engine.tasks import Receipt, Sink, Stage, read_and_scatter
 from prefdata.errors import Resumable, require
 from prefdata.formats.manifest import recipe_entry
-from prefdata.sources.first_pair import add_first_pairs
+from prefdata.layouts.options import ReadOptions
+from prefdata.reading.first_pair import add_first_pairs
+from prefdata.reading.pieces import Piece
+from prefdata.reasons import warn_of
+from prefdata.recognition.survey import Survey, check_surveys, warn_of_reversed_scores
 from prefdata.sources.inputs import InMemory, Input
-from prefdata.sources.options import ReadOptions
-from prefdata.sources.rows import Piece
-from prefdata.sources.survey import Survey, check_surveys, warn_of_reversed_scores
-from prefdata.steps.cautions import warn_of
 from prefdata.steps.sample import MAX_COPIES
 from prefdata.support.notebook import notebook_progress
 from prefdata.support.process import without_collecting
@@ -172,17 +172,17 @@ class Job:
     def _scan(
         self, result: Result
     ) -> tuple[list[tuple[Piece, Location]], int, Counter[str], list[Survey]]:
-        sizes: dict[str, Any] = {"options": self.options, "piece_bytes": self._task_bytes}
+        scan = functools.partial(scan_files, options=self.options, piece_bytes=self._task_bytes)
         files = list(zip(self._files, self._states, strict=True))
         bundles = [files] if self.options.first_rows else bundled(files, self._task_bytes)
         tasks = [(each, self.folder / f"pieces/{number}") for number, each in enumerate(bundles)]
-        receipts = self._run("Scanning", "scan", functools.partial(scan_files, **sizes), tasks)
+        receipts = self._run("Scanning", "scan", scan, tasks)
         ranges = [
             (*bundle[0], folder, *cut)
             for (bundle, folder), receipt in zip(tasks, receipts, strict=True)
             for cut in receipt["ranges"]
         ]
-        scan = functools.partial(scan_range, **sizes)
+        scan = functools.partial(scan_range, piece_bytes=self._task_bytes)
         of_ranges = iter(self._run("Scanning lines", "lines", scan, ranges) if ranges else ())
 
         surveys = [msgspec.convert(receipt["surveys"], list[Survey]) for receipt in receipts]
@@ -283,7 +283,8 @@ def _stages(steps: Sequence[Step]) -> list[list[Step]]:
     stages: list[list[Step]] = [[]]
     for position, step in enumerate(steps):
         is_repeated = any(s.census and not s.census.only_with for s in steps[position:])
-        if step.regroup or (is_repeated and stages[-1] and stages[-1][-1].is_costly):
+        stores = any(s.runs_once or (s.is_costly and is_repeated) for s in stages[-1][-1:])
+        if step.regroup or stores:
             stages.append([])
         stages[-1].append(step)
     return stages

@@ -11,11 +11,11 @@ from prefdata.engine.exchange import Scattered, scatter
 from prefdata.engine.job import Job, Result, bucket_count, task_bytes
 from prefdata.engine.plan import Plan
 from prefdata.engine.tasks import Receipt, Sink, read_arrow, write_arrow
-from prefdata.schema import ORDER, PIECE_BITS, with_column
 from prefdata.sources.inputs import Input, find_inputs
 from prefdata.support.spans import numbers
 from prefdata.support.storage import Location
 from prefdata.support.tally import add_up
+from prefdata.table.schema import ORDER, PIECE_BITS, with_column
 
 _TO_MIX = "to-mix"
 

@@ -23,8 +23,10 @@ from prefdata.formats.manifest import (
 )
 from prefdata.formats.packs import KINDS
 from prefdata.formats.shards import stage_bytes
+from prefdata.reasons import REASONS
 from prefdata.steps.poet import drop_endings
 from prefdata.steps.sample import tally_sources
+from prefdata.steps.split import PARTS
 from prefdata.support.storage import Location
 
 
@@ -37,7 +39,7 @@ def with_outputs(plan: Plan) -> Plan:
         has_no_endings = "poet" in last and last["poet"].settings.eos == "drop"
         held_out = (
             tokenize,
-            *[Step("drop_endings", drop_endings)] * has_no_endings,
+            *([Step("drop_endings", drop_endings)] if has_no_endings else []),
             replace(limit, settings=replace(limit.settings, truncate=False)),
             replace(pack, output=PACK_FOLDERS["eval"]),
         )
@@ -56,24 +58,6 @@ def with_source_counts(plan: Plan) -> Plan:
     return plan.then(Step("count_sources", tally_sources)) if is_mix else plan
 
 
-_REMEDIES = {
-    "too_long": "Raise --max-length, or pass --truncate.",
-    "prompt_too_long": "Raise --max-length.",
-    "exceeds_pack_length": "Raise --pack-length.",
-    "control_token_in_text": "If the text is rendered already, pass --chat-template none. "
-    "If messages hold such tokens on purpose, pass --allow-control-tokens.",
-    "rendered_already": "The text is rendered already. Pass --chat-template none.",
-    "histories_differ": "To compare several turns, pass --responses trajectory.",
-    "template_refused": "Pass a --chat-template that takes these conversations.",
-    "equal_scores": "To trust the labels all the same, pass --keep-equal-scores.",
-    "empty_prompt": "If a column holds the prompt, name it with --column prompt=NAME.",
-    "style_balancing": "Balance on fewer measures, or find pairs that go against the bias.",
-    "length_gap_too_wide": "Raise --balance-max-gap.",
-    "set aside for eval": "Lower --eval-fraction.",
-    "set aside for sft": "Lower --sft-fraction.",
-}
-
-
 def require_rows(result: Result, output: str, purpose: str) -> None:
     if any(file["output"] == output and file["rows"] for file in result.files):
         return
@@ -82,17 +66,19 @@ def require_rows(result: Result, output: str, purpose: str) -> None:
         if counts["split"] in ("all", "train") or output != "train":
             losses |= {reason: losses.get(reason, 0) + n for reason, n in counts["dropped"].items()}
             if counts["step"] == "split":
-                losses |= {f"set aside for {part}": n for part, n in counts["set_aside"].items()}
+                losses |= counts["set_aside"]
     reasons = sorted(losses, key=lambda reason: -losses[reason])
-    remedy = next(
-        (_REMEDIES[reason] for reason in reasons if reason in _REMEDIES), "Check the input."
+    remedies = (REASONS[reason].remedy for reason in reasons if reason in REASONS)
+    remedy = next(filter(None, remedies), "Check the input")
+    lost = (
+        f"{losses[each]:,} {'set aside for ' if each in PARTS else ''}{each}" for each in reasons
     )
     first = result.examples[0] if result.examples else None
     example = f" At line {first['line'] or first['row']}: {first['detail']}." if first else ""
     raise PrefdataError(
         f"Nothing is left {purpose} from {', '.join(i['name'] for i in result.inputs[:3])}: "
         f"of {result.counts[0]['in']:,} rows, "
-        f"{', '.join(f'{losses[reason]:,} {reason}' for reason in reasons)}.{example} {remedy}"
+        f"{', '.join(lost)}.{example} {remedy}."
     )
 
 

@@ -18,12 +18,13 @@ import pyarrow as pa
 
 from prefdata.engine.tasks import Receipt
 from prefdata.errors import require
-from prefdata.sources.files import line_batches, open_rows
-from prefdata.sources.inputs import InMemory, InputFile
-from prefdata.sources.opening import line_blocks
-from prefdata.sources.options import ReadOptions
-from prefdata.sources.rows import Piece
-from prefdata.sources.survey import Survey, survey
+from prefdata.io.files import line_batches
+from prefdata.io.opening import InputFile, line_blocks
+from prefdata.layouts.options import ReadOptions
+from prefdata.reading.pieces import Piece
+from prefdata.recognition.headers import open_pairs
+from prefdata.recognition.survey import Survey, survey
+from prefdata.sources.inputs import InMemory
 from prefdata.support.storage import Location
 
 _ROW_OVERHEAD_BYTES = 256  # So that very short rows do not make a piece of a million pairs.
@@ -72,7 +73,7 @@ def scan_files(files: Bundle, folder: Location, options: ReadOptions, piece_byte
         for number, (file, state) in enumerate(files):
             if wanted <= 0:
                 return
-            kind, batches, is_plain_lines = open_rows(file, options, notes, piece_bytes)
+            kind, batches, is_plain_lines = open_pairs(file, options, notes, piece_bytes)
             first: Any = next(batches, None)
             require(
                 first is not None, f"{file.name} has no rows. Check that it is the file you meant."
@@ -84,7 +85,7 @@ def scan_files(files: Bundle, folder: Location, options: ReadOptions, piece_byte
             if is_plain_lines and size > piece_bytes and is_divisible:
                 receipt["ranges"] = list(itertools.pairwise([*range(0, size, piece_bytes), size]))
             else:
-                how = (found.habits, found.columns, found.may_be_columnar)
+                how = (found.conventions, found.columns, found.may_be_columnar)
                 for batch in itertools.chain([first], batches):
                     if found.needs_whole_file:
                         yield _Scanned(batch, number, None)
@@ -105,7 +106,6 @@ def scan_range(
     folder: Location,
     start: int,
     end: int,
-    options: ReadOptions,
     piece_bytes: int,
 ) -> Receipt:
     lines = 0
@@ -116,7 +116,7 @@ def scan_range(
             lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
             yield block
 
-    batches = line_batches(file, counted_blocks(), options, piece_bytes)
+    batches = line_batches(file, counted_blocks(), piece_bytes)
     pieces = _write_pieces(map(_Scanned, batches), folder, str(start), _RANGE_SLACK * piece_bytes)
     _require_unchanged(file, state)
     return {"pieces": pieces, "lines": lines}
@@ -132,7 +132,7 @@ def placed_pieces(
         for piece in part["pieces"]:
             (file, *later), sizes = zip(*piece["rows"], strict=True)
             name, found = files[file][0].name, surveys[file]
-            how = (name, found.habits, found.needs_whole_file, found.may_be_columnar)
+            how = (name, found.conventions, found.needs_whole_file, found.may_be_columnar)
             names = (files[each][0].name for each in later)
             others = tuple(zip(names, itertools.accumulate(sizes), strict=False))
             placed = Piece(*how, first + len(pieces), rows[file], lines, others)

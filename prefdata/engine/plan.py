@@ -15,8 +15,9 @@ import polars as pl
 import pyarrow as pa
 
 from prefdata.formats.manifest import recipe_entry
-from prefdata.sources.options import ReadOptions
+from prefdata.layouts.options import ReadOptions
 from prefdata.sources.selection import Selection
+from prefdata.steps.functions import RowFunction
 from prefdata.support.storage import StrPath
 from prefdata.support.tally import Tally
 from prefdata.tokens.encoder import FastokensDisagrees
@@ -60,6 +61,8 @@ class Step:
     output: str | None = None  # Where the step's result is written.
     branches: tuple["Branch", ...] = ()
     is_costly: bool = False  # A later census must not run it again.
+    # It calls the user's Python. Its result is stored, which also gives each column one type.
+    runs_once: bool = False
     most_rows: int = 0  # How many it may return, if it can multiply them.
     revision: int = 0  # Raised where a result is corrected, so that an older one is not reused.
 
@@ -193,6 +196,8 @@ def _as_json(value: Any) -> Any:
             "special_tokens": entry["special_tokens"],
             "fastokens": value.use_fastokens,
         } | value.template.terms()
+    if isinstance(value, RowFunction):
+        return value.describe()
     if isinstance(value, pl.Expr):
         # What a Python function will do cannot be hashed, so such a job is always new.
         content = uuid.uuid4().bytes if "python_udf" in str(value) else value.meta.serialize()

@@ -8,7 +8,7 @@ import numpy as np
 from prefdata.engine.plan import Plan
 from prefdata.errors import require
 from prefdata.formats.contents import Contents
-from prefdata.measures import measure_of
+from prefdata.table.measures import measure_of
 
 logger = logging.getLogger(__name__)
 

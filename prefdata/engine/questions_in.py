@@ -10,12 +10,12 @@ import pyarrow as pa
 from prefdata.engine.collect import run_to_tables
 from prefdata.engine.plan import Plan, Step
 from prefdata.errors import PrefdataError
-from prefdata.questions import hashes_of, questions_of, shorter_questions
+from prefdata.layouts.options import ReadOptions
 from prefdata.sources.inputs import find_inputs
-from prefdata.sources.options import ReadOptions
 from prefdata.sources.selection import Selection
 from prefdata.steps.overlap import Tested
 from prefdata.support.tally import Tally
+from prefdata.table.questions import hashes_of, questions_of, shorter_questions
 
 
 class _Found(NamedTuple):

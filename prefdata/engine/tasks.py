@@ -10,16 +10,16 @@ import pyarrow.compute as pc
 from prefdata.engine.exchange import Scattered, addressed, scatter
 from prefdata.engine.plan import Step, run_steps
 from prefdata.formats.manifest import DROPPED
-from prefdata.schema import ORDER, PIECE_BITS
-from prefdata.sources.first_pair import first_pair
-from prefdata.sources.options import ReadOptions
-from prefdata.sources.reading import batches_of, read_piece
-from prefdata.sources.rows import Piece
-from prefdata.sources.rowwise import joined
+from prefdata.layouts.options import ReadOptions
+from prefdata.reading.first_pair import first_pair
+from prefdata.reading.pairs import batches_of, read_piece
+from prefdata.reading.pieces import Piece
+from prefdata.reading.rowwise import joined
 from prefdata.steps.votes import with_ties_counted
 from prefdata.support.spans import Ints, numbers
 from prefdata.support.storage import Location
 from prefdata.support.tally import Tally, dropped_table
+from prefdata.table.schema import ORDER, PIECE_BITS
 
 Receipt = dict[str, Any]
 # Writes a table of the named output for the numbered task, and describes the file, if any.

@@ -12,9 +12,9 @@ from prefdata.errors import require
 from prefdata.evalsets.rows import finished
 from prefdata.evalsets.sources import with_prompt_ids
 from prefdata.pipeline import ordinary_pairs, own_measures, plan_of, read
-from prefdata.schema import ORDER, in_input_order, with_column
 from prefdata.sources.inputs import is_data
 from prefdata.support.tally import Tally
+from prefdata.table.schema import ORDER, in_input_order, with_column
 
 
 def as_given(source: Any, caller: str) -> Plan:

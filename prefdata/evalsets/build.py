@@ -13,7 +13,6 @@ from typing import Any, Literal
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from prefdata.conversation import WORDING, Wording
 from prefdata.engine.executors import Resources
 from prefdata.errors import require, require_choice
 from prefdata.evalsets import limits, probes, prompts, rewrites, strata
@@ -21,19 +20,21 @@ from prefdata.evalsets.rows import Builder, Options, finished
 from prefdata.evalsets.sources import Sources, as_prepared, open_sources
 from prefdata.formats.own_files import Output, claim_output
 from prefdata.formats.sets import FORMAT_NAME, FORMAT_VERSION, METADATA_KEY, TRAJECTORY_VERSION
+from prefdata.layouts.options import ReadOptions
 from prefdata.lazy import Pipeline
 from prefdata.llm.client import Client
 from prefdata.llm.server import Server
 from prefdata.pipeline import Pairs, ordinary_pairs, own_measures, plan_of, read, require_measures
+from prefdata.reasons import warn_of
 from prefdata.sources.inputs import names_among
-from prefdata.sources.options import ReadOptions
-from prefdata.steps.cautions import warn_of
 from prefdata.steps.settings import BalanceSettings, check_wording
 from prefdata.support.arguments import checked
+from prefdata.support.keywords import in_python
 from prefdata.support.storage import StrPath
 from prefdata.support.tally import Tally
 from prefdata.support.terminal import Progress
 from prefdata.support.version import __version__
+from prefdata.table.conversation import WORDING, Wording
 
 logger = logging.getLogger(__name__)
 
@@ -130,6 +131,7 @@ class EvalSet:
     def __repr__(self) -> str:
         return f"<EvalSet: {', '.join(self._kinds)}>"
 
+    @in_python()
     def collect(self) -> pa.Table:
         """Build the sets, and return all of their rows."""
         account: dict[str, Any] = {}
@@ -177,6 +179,7 @@ class EvalSet:
             writer.add_key_value_metadata({METADATA_KEY: json.dumps(header | stored)})
         return account
 
+    @in_python()
     def dry_run(self) -> dict[str, Any]:
         """Count the calls and tokens that the rewriter still needs, and make none."""
         require(self._server, "Only `quality` and `multi-length` make calls to count.")

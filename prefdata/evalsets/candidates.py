@@ -6,24 +6,25 @@ from typing import Any
 
 import pyarrow as pa
 
-from prefdata.conversation import Conversation
 from prefdata.engine.plan import Plan
 from prefdata.errors import PrefdataError
 from prefdata.formats.sets import CANDIDATE
-from prefdata.pipeline import Pairs
-from prefdata.sources.fields import Field, find_field
-from prefdata.sources.layouts import LAYOUTS, match_roles
-from prefdata.sources.layouts.base import FileHabits, Row
-from prefdata.sources.layouts.prompts import NO_REPLY, prompt_of, with_context
-from prefdata.sources.layouts.ranked import (
+from prefdata.io.fields import Field, find_field
+from prefdata.io.limits import BadRow
+from prefdata.layouts import LAYOUTS, match_roles
+from prefdata.layouts.base import Conventions, Row
+from prefdata.layouts.messages import conversation_of, function_list
+from prefdata.layouts.options import ReadOptions
+from prefdata.layouts.prompts import NO_REPLY, prompt_of, with_context
+from prefdata.layouts.ranked import (
     responses_of,
     text_of_response,
     verdict_key,
     verdict_role,
 )
-from prefdata.sources.messages import conversation_of, function_list
-from prefdata.sources.options import BadRow, ReadOptions
+from prefdata.pipeline import Pairs
 from prefdata.sources.selection import Selection
+from prefdata.table.conversation import Conversation
 from prefdata.tokens.template import ARGUMENTS
 
 Record = dict[str, Any]
@@ -71,7 +72,7 @@ def candidate(record: Record, place: str, *, verbatim: bool = False) -> Record:
 def _row(record: Record, verbatim: bool = False) -> Row:
     options = ReadOptions(verbatim=verbatim)
     return Row(
-        record, match_roles(LAYOUTS["ranked"], tuple(record), options), FileHabits(), options
+        record, match_roles(LAYOUTS["ranked"], tuple(record), options), Conventions(), options
     )
 
 

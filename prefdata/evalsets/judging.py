@@ -16,10 +16,10 @@ from prefdata.formats.sets import prompt_key
 from prefdata.llm.client import Client
 from prefdata.llm.prompting import Unusable, transcript, verdict_in
 from prefdata.llm.server import Server
-from prefdata.reasoning import divided
 from prefdata.support.arguments import checked
 from prefdata.support.storage import StrPath
 from prefdata.support.terminal import Progress
+from prefdata.table.reasoning import divided
 
 Row = dict[str, Any]
 

@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 
 from prefdata.evalsets.rows import Options, as_variant, by_source, instructed
-from prefdata.measures import answer_words
-from prefdata.schema import with_response
 from prefdata.steps.instructions import can_take_instruction
 from prefdata.support.draws import integer, uniform
 from prefdata.support.spans import numbers
 from prefdata.support.tally import Tally
+from prefdata.table.measures import answer_words
+from prefdata.table.schema import with_response
 
 OF_REWRITES = "-rewrites"  # Ends the variant of `length` rows that were made from `quality`.
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from prefdata.conversation import Message
 from prefdata.evalsets.rows import Options
-from prefdata.schema import messages_column, with_column
 from prefdata.steps.lift import EMPTY_PROMPT
 from prefdata.support.draws import uniform
 from prefdata.support.tally import Tally
+from prefdata.table.conversation import Message
+from prefdata.table.schema import messages_column, with_column
 
 
 def empty_prompt(part: pa.Table, options: Options, tally: Tally) -> pa.Table:

@@ -9,12 +9,12 @@ import pyarrow as pa
 from prefdata.evalsets.rows import Options, by_source, instructed
 from prefdata.evalsets.sources import Sources
 from prefdata.formats.packs import SIDES
-from prefdata.measures import answer_words
-from prefdata.schema import Messages, mask_of, strings, with_column, with_identity
 from prefdata.steps.instructions import STATES_A_LENGTH
 from prefdata.steps.language import count_other_languages
 from prefdata.support.spans import Ints, Mask
 from prefdata.support.tally import Tally
+from prefdata.table.measures import answer_words
+from prefdata.table.schema import Messages, mask_of, strings, with_column, with_identity
 from prefdata.tokens.columns import is_rendered
 
 

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from prefdata.conversation import Message
 from prefdata.evalsets.rows import Options, as_variant, by_source
 from prefdata.llm.client import Client
 from prefdata.llm.prompting import Unusable, transcript, verdict_in
-from prefdata.measures import with_word_counts, word_counts
-from prefdata.schema import Messages, messages_column, with_column
 from prefdata.support.tally import Tally
-from prefdata.words import count_words
+from prefdata.table.conversation import Message
+from prefdata.table.measures import with_word_counts, word_counts
+from prefdata.table.schema import Messages, messages_column, with_column
+from prefdata.table.words import count_words
 
 _FEWEST_WORDS = 5  # A shorter response leaves no room for three lengths.
 _REWRITE = re.compile(r"<rewrite>(.*)</rewrite>", re.DOTALL)

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_128_hexdigest
 
-from prefdata.conversation import Wording
 from prefdata.evalsets.sources import Sources, with_styles
 from prefdata.formats.sets import (
     FACTS,
@@ -20,8 +19,11 @@ from prefdata.formats.sets import (
     TEXTS,
     prompt_key,
 )
-from prefdata.measures import FORMATTING, gaps_of
-from prefdata.schema import (
+from prefdata.steps.instructions import instructed_pairs
+from prefdata.support.spans import Ints, Mask, is_text
+from prefdata.table.conversation import Wording
+from prefdata.table.measures import FORMATTING, gaps_of
+from prefdata.table.schema import (
     COUNTS,
     in_input_order,
     tools_of,
@@ -31,9 +33,6 @@ from prefdata.schema import (
     with_side_prompts,
     without_bookkeeping,
 )
-from prefdata.sources.riders import is_text
-from prefdata.steps.instructions import instructed_pairs
-from prefdata.support.spans import Ints, Mask
 
 if TYPE_CHECKING:
     from prefdata.llm.client import Client

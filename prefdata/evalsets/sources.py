@@ -14,7 +14,6 @@ import polars as pl
 import pyarrow as pa
 from xxhash import xxh3_64_hexdigest
 
-from prefdata.conversation import Message
 from prefdata.engine.collect import run_to_tables
 from prefdata.engine.executors import Executor, LocalExecutor, Resources
 from prefdata.engine.plan import Plan, Step
@@ -23,10 +22,21 @@ from prefdata.formats.manifest import Manifest, holds_trajectories, is_prepared,
 from prefdata.formats.packs import SIDES
 from prefdata.formats.results import READ_NAMES
 from prefdata.formats.sets import CANDIDATES, GAP_IN, PROMPT_SETS, STYLES, EvalSetFile, header_of
-from prefdata.measures import with_word_counts
+from prefdata.io.opening import InputFile
 from prefdata.pipeline import Pairs, plan_of
-from prefdata.questions import question_hashes
-from prefdata.schema import (
+from prefdata.steps.settings import CleanSettings
+from prefdata.steps.votes import drop_duplicates
+from prefdata.support.draws import uniform
+from prefdata.support.process import without_collecting
+from prefdata.support.settings import flag
+from prefdata.support.spans import numbers
+from prefdata.support.storage import Location, StrPath
+from prefdata.support.tally import ROW, Tally
+from prefdata.table.conversation import Message
+from prefdata.table.measures import with_word_counts
+from prefdata.table.other_columns import free_name
+from prefdata.table.questions import question_hashes
+from prefdata.table.schema import (
     COUNTS,
     ORDER,
     PAIR_KEY,
@@ -37,16 +47,6 @@ from prefdata.schema import (
     messages_column,
     with_column,
 )
-from prefdata.sources.inputs import InputFile
-from prefdata.sources.riders import rider_name
-from prefdata.steps.settings import CleanSettings
-from prefdata.steps.votes import drop_duplicates
-from prefdata.support.draws import uniform
-from prefdata.support.process import without_collecting
-from prefdata.support.settings import flag
-from prefdata.support.spans import numbers
-from prefdata.support.storage import Location, StrPath
-from prefdata.support.tally import ROW, Tally
 
 logger = logging.getLogger(__name__)
 
@@ -225,7 +225,7 @@ def with_prompt_ids(table: pa.Table, tally: Tally) -> pa.Table:
     names = table.column_names
     ours = _TAKEN | {name for name in names if name.startswith(GAP_IN)}
     for index, name in enumerate(names):
-        names[index] = rider_name(name, names, ours)
+        names[index] = free_name(name, names, ours)
     table = in_input_order(table.rename_columns(names))
     ids = [f"{number:016x}" for number in question_hashes(table).tolist()]
     table = table.append_column("prompt_id", pa.array(ids, pa.string()))

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from prefdata.evalsets.rows import Options
 from prefdata.evalsets.sources import Sources
-from prefdata.measures import measure_of, strata_of
-from prefdata.schema import with_column
 from prefdata.steps.balance import Balanced, Key, balance_pairs, count_cells, place
 from prefdata.steps.settings import BalanceSettings
 from prefdata.support.tally import Tally
+from prefdata.table.measures import measure_of, strata_of
+from prefdata.table.schema import with_column
 
 logger = logging.getLogger(__name__)
 

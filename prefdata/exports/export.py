@@ -1,6 +1,5 @@
 """`prefdata.export`: write shards for another trainer, refusing what would change the method."""
 
-import functools
 import logging
 import os
 from collections import Counter
@@ -13,39 +12,33 @@ import polars as pl
 import pyarrow as pa
 
 from prefdata.errors import require, require_choice
+from prefdata.exports.dataset_folders import (
+    holds_an_export,
+    require_no_foreign_file,
+    write_dataset_folder,
+)
 from prefdata.exports.origins import Origin
 from prefdata.exports.sequences import Sequences, longest_side
 from prefdata.exports.targets import TARGETS, Target
 from prefdata.exports.trl_text import TrlText
-from prefdata.exports.writers import (
-    holds_an_export,
-    require_no_foreign_file,
-    write_dataset_folder,
-    write_jsonl,
-    write_parquet,
-)
 from prefdata.formats.endings import lengths_without_endings, require_one_ending
 from prefdata.formats.manifest import FOLDERS, MANIFEST, PACK_FOLDERS
-from prefdata.formats.own_files import made_as, require_writable
+from prefdata.formats.own_files import Output, claim_output, made_as, require_free, require_writable
 from prefdata.formats.packs import RC_KINDS, RCBT_KINDS, SIDES
 from prefdata.formats.shards import Shards, open_shards
-from prefdata.measures import as_numbers
+from prefdata.io.writing import write_tables
 from prefdata.remedies import for_another_trainer
-from prefdata.schema import is_kind, mask_of, strings, with_column
 from prefdata.support.arguments import checked
 from prefdata.support.spans import Floats, Spans, numbers
 from prefdata.support.storage import Location
+from prefdata.table.measures import as_numbers
+from prefdata.table.schema import is_kind, mask_of, strings, with_column
 from prefdata.tokens.decoder import Decoder
 from prefdata.tokens.encoder import FastokensDisagrees
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-_WRITERS: dict[str, Callable[..., None]] = {
-    ".parquet": write_parquet,
-    ".jsonl": write_jsonl,
-    "folder": write_dataset_folder,
-}
 
 
 @checked
@@ -79,12 +72,14 @@ def export(
     settings = (format, rc_scoring == "joint", ignore_weights, drop_inexact)
     job = _Export(Origin.of_shards(shards, split), *settings)
     job.refuse_what_cannot_be_expressed()
-    write, place = _WRITERS[job.target.writes], _claim(shards, format, out, overwrite)
-    held_out = None
-    if job.target.writes == "folder" and split == "train" and "eval" in shards.manifest["splits"]:
-        held_out = _Export(Origin.of_shards(shards, "eval"), *settings)
-        write = functools.partial(write, validation=held_out.tables(fastokens=True))
-    job.run(lambda tables: write(tables, place))
+    place, held_out = _claim(shards, format, out, overwrite), None
+    if job.target.writes != "folder":
+        job.run(lambda tables: write_tables(tables, place, job.target.writes))
+    else:
+        if split == "train" and "eval" in shards.manifest["splits"]:
+            held_out = _Export(Origin.of_shards(shards, "eval"), *settings)
+        validation = held_out.tables(fastokens=True) if held_out else None
+        job.run(lambda tables: write_dataset_folder(tables, place, validation))
     unused = (name.lower() for file in shards.manifest["inputs"] for name in file.get("unused", ()))
     if "margin" in unused or 'alias("margin")' in str(shards.manifest["recipe"]):
         logger.warning(
@@ -116,29 +111,20 @@ def _claim(shards: Shards, format: str, out: str | os.PathLike[str], overwrite: 
     names = (*FOLDERS, MANIFEST, *(file["path"] for file in shards.manifest["files"]))
     own = tuple(f"{Location.of(str(shards.folder / name))}/" for name in names)  # Past any link.
     require(not f"{target}/".startswith(own), f"{out} is part of the shards. Choose another --out.")
-    inputs = shards.manifest["inputs"] if target.is_file() and not made_as(target) else ()
-    require(
-        not any(Location.of(each["name"]).is_same_as(target) for each in inputs),
-        f"{out} is the data that the shards were made from. Choose another --out.",
-    )
     written = TARGETS[format].writes
     if written == "folder":
         require(not target.is_file(), f"{out} is a file, and {format} writes a folder. Name one.")
         require_no_foreign_file(target)
-    else:
-        require(not target.is_folder(), f"{out} is a folder, and {format} writes a file. Name one.")
-        misleading = {".jsonl", ".json", ".parquet", ".csv", ".arrow", ".gz", ".zst"} - {written}
-        require(
-            not target.uri.lower().endswith(tuple(misleading)),
-            f"{format} writes a {written} file, and {out} is named as another kind. Rename it.",
-        )
+        require_free(out, overwrite or not holds_an_export(target))
+        require_writable(target / "any")
+        return target
+    misleading = {".jsonl", ".json", ".parquet", ".csv", ".arrow", ".gz", ".zst"} - {written}
     require(
-        overwrite or not (holds_an_export(target) if written == "folder" else target.is_file()),
-        f"{out} exists. Pass --overwrite to replace it, or choose another --out.",
+        not target.uri.lower().endswith(tuple(misleading)),
+        f"{format} writes a {written} file, and {out} is named as another kind. Rename it.",
     )
-    require_writable(target / "any" if written == "folder" else target)
-    target.discard_partials()
-    return target
+    inputs = () if made_as(target) else (each["name"] for each in shards.manifest["inputs"])
+    return claim_output(out, overwrite, Output.EXPORT, (n for n in inputs if "://" not in n))
 
 
 @dataclass

@@ -7,10 +7,12 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from prefdata.conversation import as_dict
 from prefdata.errors import require
 from prefdata.formats.packs import TOKEN_COLUMNS
-from prefdata.schema import (
+from prefdata.layouts.options import ReadOptions
+from prefdata.support.spans import Spans
+from prefdata.table.conversation import as_dict
+from prefdata.table.schema import (
     CONVERSATION_COLUMNS,
     Messages,
     weights_of,
@@ -18,8 +20,6 @@ from prefdata.schema import (
     with_side_prompts,
     without_bookkeeping,
 )
-from prefdata.sources.options import ReadOptions
-from prefdata.support.spans import Spans
 
 logger = logging.getLogger(__name__)
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from prefdata.conversation import Message
 from prefdata.engine.plan import Plan
 from prefdata.errors import require
 from prefdata.formats.manifest import PACK_FOLDERS, holds_trajectories, recipe_entry, usual_ending
 from prefdata.formats.packs import groups_of, pairs_of
 from prefdata.formats.shards import Shards, files_in, read_row_groups
-from prefdata.sources.riders import rider_name
 from prefdata.stop_term import treats_length
+from prefdata.table.conversation import Message
+from prefdata.table.other_columns import free_name
 from prefdata.tokens.decoder import Decoder
 from prefdata.tokens.renderer import NO_EXTRAS, renderer_for
 from prefdata.tokens.tokenizer import ChatTokenizer, tokenizer_of
@@ -60,7 +60,7 @@ class Origin:
             "endings_dropped": pa.repeat(self.poet_eos == "drop", len(pairs)),
         }
         column = pa.StructArray.from_arrays(facts.values(), list(facts))
-        names = [rider_name(name, pairs.column_names, {PREPARATION}) for name in pairs.column_names]
+        names = [free_name(name, pairs.column_names, {PREPARATION}) for name in pairs.column_names]
         return pairs.rename_columns(names).append_column(PREPARATION, column)
 
     @staticmethod

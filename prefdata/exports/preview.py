@@ -6,10 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from prefdata.documents.html import render_page
 from prefdata.engine.plan import Plan, Step
-from prefdata.schema import CONVERSATION_COLUMNS
-from prefdata.support.page import render_page
 from prefdata.support.terminal import one_line
+from prefdata.table.schema import CONVERSATION_COLUMNS
 
 _MOST_SOURCES, _MOST_COLUMNS, _CELL_WIDTH = 2, 16, 240
 _SHOWN = ("part", "n", "measure")  # Of a step's context.
@@ -18,7 +18,7 @@ _SHOWN = ("part", "n", "measure")  # Of a step's context.
 def outline(plan: Plan) -> str:
     """The inputs and the steps, with the settings that are not their defaults."""
     sources = list(map(_source_text, plan.sources[:_MOST_SOURCES]))
-    sources += ["..."] * (len(plan.sources) > _MOST_SOURCES)
+    sources += ["..."] if len(plan.sources) > _MOST_SOURCES else []
     start = f"read({', '.join(sources)})"
     if plan.parts:
         start = f"mix({one_line(', '.join(plan.part_names), 120)})"
@@ -49,7 +49,7 @@ def _step_text(step: Step) -> str:
         shown.insert(0, step.context["tokenizer"].name)
     if "condition" in step.context:
         shown.insert(0, str(step.context["condition"]))
-    return step.name + f"({one_line(', '.join(shown), 120)})" * bool(shown)
+    return step.name + (f"({one_line(', '.join(shown), 120)})" if shown else "")
 
 
 def _lines(name: str, value: Any) -> list[str]:

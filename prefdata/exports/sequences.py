@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from prefdata.formats.context import Context
 from prefdata.formats.packs import RC_KINDS
-from prefdata.schema import is_kind
 from prefdata.support.spans import Ints, Mask, Spans, nest, offsets_of, owners_of
+from prefdata.table.schema import is_kind
 
 _IGNORED_LABEL = -100
 

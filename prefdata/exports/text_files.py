@@ -8,10 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import orjson
 import pyarrow as pa
 
-from prefdata.conversation import from_stored, with_parsed_calls
 from prefdata.engine.collect import run_in_order
 from prefdata.engine.executors import Resources
 from prefdata.engine.job import Result
@@ -22,19 +20,19 @@ from prefdata.engine.promises import require_promises_kept
 from prefdata.engine.questions_in import questions_in
 from prefdata.errors import PrefdataError, require
 from prefdata.exports.frames import WEIGHTS_IN_A_COLUMN, for_users
-from prefdata.exports.writers import write_parquet
 from prefdata.formats.contents import Contents
 from prefdata.formats.manifest import WORK_FOLDER
 from prefdata.formats.own_files import Output, claim_output, locations_of
-from prefdata.schema import CONVERSATION_COLUMNS, PROMPT_MAY_END_AT, SAVED_MAY_END_AT
-from prefdata.sources.inputs import InputFile, names_among
+from prefdata.io.opening import InputFile
+from prefdata.io.writing import write_tables
+from prefdata.sources.inputs import names_among
 from prefdata.sources.peek import first_record
 from prefdata.steps.contents import contents_of
 from prefdata.support.storage import Location, StrPath
+from prefdata.table.conversation import from_stored, with_parsed_calls
+from prefdata.table.schema import CONVERSATION_COLUMNS, PROMPT_MAY_END_AT, SAVED_MAY_END_AT
 
 logger = logging.getLogger(__name__)
-
-_ROWS_AT_ONCE = 1024
 
 
 def _claim(plan: Plan, out: StrPath, overwrite: bool) -> Location:
@@ -118,9 +116,8 @@ def _stage(
     with run_in_order(with_source_counts(plan), resources) as tables:
         inputs = [each.location for each in tables.inputs if isinstance(each, InputFile)]
         claim_output(name, overwrite, Output.PAIRS, inputs)
-        write = write_parquet if name.lower().endswith(".parquet") else _write_lines
         if loaders := tables.loaders("rows", fewest_rows=1):
-            write((noted(load()) for load in loaders), file)
+            write_tables((noted(load()) for load in loaders), file, name, _with_calls)
         return tables.result, Contents.total(contents)
 
 
@@ -144,19 +141,8 @@ def _is_stale(name: str, written: Contents, plan: Plan, replaces_a_file: bool) -
     return True
 
 
-def _write_lines(tables: Iterator[pa.Table], out: Location) -> None:
-    with out.create(durable=True) as file:
-        for batch in (batch for table in tables for batch in table.to_batches(_ROWS_AT_ONCE)):
-            file.write(b"".join(map(_line, batch.to_pylist())))
-
-
-def _line(row: dict[str, Any]) -> bytes:
+def _with_calls(row: dict[str, Any]) -> dict[str, Any]:
     for name in CONVERSATION_COLUMNS:
         if row[name] and len(row[name][0]) > 2:  # More than a role and a content.
             row[name] = [with_parsed_calls(from_stored(message)) for message in row[name]]
-    try:
-        return orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE)
-    except orjson.JSONEncodeError as error:
-        raise PrefdataError(
-            f"Pair {row['id']} has a value that JSON cannot hold ({error}). Write .parquet instead."
-        ) from error
+    return row

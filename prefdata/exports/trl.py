@@ -17,9 +17,9 @@ from prefdata.exports.frames import RESPONSE_COLUMNS
 from prefdata.exports.origins import PREPARATION
 from prefdata.exports.sequences import Sequences, as_lists, is_rc, longest_side
 from prefdata.formats.packs import CONTEXT_COLUMNS, SIDES
-from prefdata.schema import is_kind
 from prefdata.stop_term import BOTH_WEIGHT, ON_BY_DEFAULT, Ending, require_a_stop_token, stop_tokens
 from prefdata.support.spans import numbers
+from prefdata.table.schema import is_kind
 
 try:
     import trl.trainer.utils

@@ -9,12 +9,12 @@ import dataclasses
 import numpy as np
 import pyarrow as pa
 
-from prefdata.conversation import Message
 from prefdata.exports.sequences import Sequences
 from prefdata.formats.packs import SIDES
-from prefdata.schema import messages_column, with_column
 from prefdata.support.spans import Mask
 from prefdata.support.tally import Tally
+from prefdata.table.conversation import Message
+from prefdata.table.schema import messages_column, with_column
 from prefdata.tokens.decoder import Decoder
 from prefdata.tokens.encoder import Encoder
 from prefdata.tokens.tokenizer import ChatTokenizer

@@ -22,7 +22,7 @@ def require_one_ending(counts: list[dict[str, Any]], holder: str) -> None:
         len(endings_in(counts).keys() - {""}) <= 1,
         f"POET left an ending on the shorter side only in {holder}, from which a reward model "
         "would learn length. The replies end in several ways, so the stored lengths do not say "
-        'where. Prepare the data again with --poet-eos drop, or poet(eos="drop").',
+        "where. Prepare the data again with --poet-eos drop.",
     )
 
 

@@ -129,7 +129,7 @@ def read_manifest(folder: Location) -> Manifest:
             f"{folder} holds an unfinished job. Run the same `prefdata prepare` to finish it.",
         )
         problem = f"has no {MANIFEST}" if folder.is_folder() else "is not a folder"
-        raise PrefdataError(f"{folder} {problem}. Name the --out folder of `prefdata prepare`.")
+        raise PrefdataError(f"{folder} {problem}. Name the folder that `prepare` wrote.")
     damaged = f"{path} is damaged or was edited. Restore it, or prepare the data again."
     try:
         manifest = path.read_json()
@@ -137,7 +137,7 @@ def read_manifest(folder: Location) -> Manifest:
         raise PrefdataError(damaged) from error
     require(
         isinstance(manifest, dict) and manifest.get("format") == FORMAT_NAME,
-        f"{path} is not a prefdata manifest. Name the --out folder of `prefdata prepare`.",
+        f"{path} is not a prefdata manifest. Name the folder that `prepare` wrote.",
     )
     require(
         manifest.get("format_version") in (FORMAT_VERSION, TRAJECTORY_VERSION),

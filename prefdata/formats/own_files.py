@@ -85,10 +85,14 @@ def claim_output(
                 f"{path} is in {source}, which this command reads, and it is not {kind} of "
                 "prefdata's. Choose another name for the output.",
             )
-        require(overwrite, f"{path} exists already. Choose another name, or pass --overwrite.")
+        require_free(path, overwrite)
     require_writable(target)
     target.discard_partials()
     return target
+
+
+def require_free(path: StrPath, is_free: bool) -> None:
+    require(is_free, f"{path} exists already. Choose another name, or pass --overwrite.")
 
 
 def locations_of(names: Iterable[StrPath | Location | None]) -> Iterator[Location]:

@@ -1,4 +1,4 @@
-"""Packs, groups and pairs as shards store them. See docs/format.md."""
+"""Packs, groups and pairs as shards store them. See docs/formats.md."""
 
 import numpy as np
 import pyarrow as pa

@@ -1,13 +1,12 @@
 """Files of scores, generations and verdicts: plain tables, which any tool may write.
 
-A file's columns say which it is. Reading and writing need no polars.
+A file's columns say which it is.
 """
 
-import codecs
-import io
 import itertools
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -28,6 +27,11 @@ from prefdata.formats.sets import (
     breakdown_type,
     prompt_key,
 )
+from prefdata.io.files import open_rows
+from prefdata.io.limits import BadRow
+from prefdata.io.opening import InputFile
+from prefdata.io.rows import source_rows
+from prefdata.io.writing import write_tables
 from prefdata.support.storage import Location, StrPath
 
 logger = logging.getLogger(__name__)
@@ -149,15 +153,7 @@ def _from_alpaca_eval(file: str, columns: dict[str, Any]) -> dict[str, Any]:
 
 def write_results(table: pa.Table, location: Location) -> None:
     table = table.add_column(0, "format_version", pa.repeat(FORMAT_VERSION, len(table)))
-    rows = (row for batch in table.to_batches(4096) for row in batch.to_pylist())
-    with location.create(durable=True) as file:
-        if location.uri.endswith(".parquet"):
-            pq.write_table(table, file, compression="zstd")
-        elif location.uri.endswith(".jsonl"):
-            for row in rows:
-                file.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
-        else:
-            file.write(orjson.dumps(list(rows), option=orjson.OPT_INDENT_2))
+    write_tables([table], location, location.uri, dict)
 
 
 def read_results(path: str | os.PathLike[str]) -> Results:
@@ -171,7 +167,7 @@ def read_results_in_parts(path: str | os.PathLike[str], rows: int | None) -> Ite
     require(location.is_file(), f"There is no file {path}. Check the path.")
     with location.open() as file:
         is_parquet = file.read(4) == b"PAR1"
-    for columns in (_parquet_columns if is_parquet else _json_columns)(path, rows):
+    for columns in (_parquet_columns if is_parquet else _text_columns)(path, rows):
         yield _results_of(os.fspath(path), columns)
 
 
@@ -258,8 +254,8 @@ def _parquet_columns(path: str | os.PathLike[str], rows: int | None) -> Iterator
         raise PrefdataError(f"{path} is damaged ({error}). Write it again.") from error
 
 
-def _json_columns(path: str | os.PathLike[str], rows: int | None) -> Iterator[dict[str, Any]]:
-    left, names = _json_rows(path), dict[str, None]()
+def _text_columns(path: str | os.PathLike[str], rows: int | None) -> Iterator[dict[str, Any]]:
+    left, names = _text_rows(path), dict[str, None]()
     part = list(itertools.islice(left, rows))
     if not any("chosen_score" in row for row in part):
         part += left
@@ -270,26 +266,15 @@ def _json_columns(path: str | os.PathLike[str], rows: int | None) -> Iterator[di
             return
 
 
-def _json_rows(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
-    """The objects of a JSON list, or of a file with one to a line."""
-    with Location.of(path).open() as source:
-        file, numbers = io.BufferedReader(source, _BUFFER_BYTES), itertools.count(1)
-        file.read(len(codecs.BOM_UTF8) * file.peek().startswith(codecs.BOM_UTF8))
-        is_list = file.peek()[:64].lstrip().startswith(b"[")
-        for before, line in enumerate([file.read()] if is_list else file):
-            try:
-                found = [orjson.loads(line.rstrip())] if line.strip() else []
-            except orjson.JSONDecodeError as error:
-                raise PrefdataError(
-                    f"{path}, line {before + error.lineno}: not valid JSON ({error.msg}). "
-                    "Mend it; a missing number is written null."
-                ) from error
-            for row, number in zip(found[0] if is_list else found, numbers, strict=False):
-                if not isinstance(row, dict):
-                    raise PrefdataError(
-                        f"{path}, row {number}: not a JSON object. Name each column."
-                    )
-                yield row
+def _text_rows(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
+    file = InputFile(os.fspath(path), Location.of(path))
+    kind, batches, _ = open_rows(
+        file, Counter(), is_header=lambda names: not SIGNS.keys().isdisjoint(names), stops=False
+    )
+    for row in (row for batch in batches for row in source_rows(batch)):
+        if isinstance(row.record, BadRow):
+            raise PrefdataError(f"{path}, line {row.line}: {row.record}. Mend it.")
+        yield {k: v or None for k, v in row.record.items()} if kind == "csv" else row.record
 
 
 def _typed(file: str, column: str, values: Any, kind: pa.DataType) -> Any:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from prefdata.reasoning import TAGS
+from prefdata.table.reasoning import TAGS
 
 
 class _Concession(NamedTuple):

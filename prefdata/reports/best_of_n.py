@@ -3,7 +3,7 @@
 import polars as pl
 
 from prefdata.formats.packs import SIDES
-from prefdata.reports.parts import Rows
+from prefdata.stats.parts import Rows
 
 _ROW = ("block", "candidates_id")
 _SCORE = pl.col("score")

@@ -8,14 +8,14 @@ import polars as pl
 
 from prefdata.evalsets.strata import FEW_PAIRS
 from prefdata.formats.sets import GAP_IN, ORIGINAL_SETS, SOURCE
-from prefdata.measures import FORMATTING
 from prefdata.reports.catalogue import METRICS, SOURCE_METRICS, STYLE_METRICS
 from prefdata.reports.comparing import curves_of, metrics_of
-from prefdata.reports.parts import Rows
-from prefdata.reports.resampling import Resampler
 from prefdata.reports.rewards import RewardFigures
 from prefdata.reports.styles import StyleFigures
 from prefdata.reports.verdict import bias_by_measure, gravest, style_bias
+from prefdata.stats.parts import Rows
+from prefdata.stats.resampling import Resampler
+from prefdata.table.measures import FORMATTING
 
 _MOST_SOURCES = 20
 Scorers = Mapping[str, RewardFigures]

@@ -12,7 +12,6 @@ import polars as pl
 from prefdata.errors import require
 from prefdata.evalsets.strata import FEW_PAIRS
 from prefdata.formats.packs import SIDES
-from prefdata.reasoning import divided
 from prefdata.reports import policies
 from prefdata.reports.breakdowns import (
     gap_measures,
@@ -24,14 +23,15 @@ from prefdata.reports.breakdowns import (
 from prefdata.reports.catalogue import METRICS, PARTS
 from prefdata.reports.comparing import curves_of, metrics_of
 from prefdata.reports.inputs import Inputs, read_inputs
-from prefdata.reports.parts import Rows
 from prefdata.reports.reply_styles import of_replies, reply_measures
-from prefdata.reports.resampling import RESAMPLES, Figures, Resampler
 from prefdata.reports.result import Report
 from prefdata.reports.rewards import RewardFigures
 from prefdata.reports.verdict import gravest
+from prefdata.stats.parts import Rows
+from prefdata.stats.resampling import RESAMPLES, Figures, Resampler
 from prefdata.steps.settings import listed
 from prefdata.support.arguments import checked
+from prefdata.table.reasoning import divided
 
 FORMAT_VERSION = 1
 _TRAINING_POINTS = 100

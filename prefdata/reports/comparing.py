@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from prefdata.reports.resampling import Estimate, Figures
+from prefdata.stats.resampling import Estimate, Figures
 
 Measured = Sequence[tuple[str, str, Figures]]  # Each with its model and its context.
 

@@ -21,13 +21,13 @@ from prefdata.formats.results import (
 from prefdata.formats.sets import EvalSetFile, header_of
 from prefdata.reports import checking
 from prefdata.reports.checking import checked_rows, no_rows
-from prefdata.reports.lining_up import LineUp
-from prefdata.reports.parts import Rows, Spill
+from prefdata.reports.matching import LineUp
 from prefdata.reports.plain_scores import holds_plain_scores, plain_scores
 from prefdata.reports.reply_styles import with_shared_measures
-from prefdata.reports.resampling import Resampler
 from prefdata.sources.inputs import is_data, table_of
 from prefdata.sources.peek import first_record
+from prefdata.stats.parts import Rows, Spill
+from prefdata.stats.resampling import Resampler
 
 _METRICS = "metrics.jsonl"
 _DONE_WITH = ("key", "skipped", "format_version", "evalset", "ending")

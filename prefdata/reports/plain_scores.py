@@ -15,15 +15,16 @@ from prefdata.evalsets.as_given import as_given, plain_rows
 from prefdata.formats.packs import SIDES
 from prefdata.formats.results import Results, results_of, type_of
 from prefdata.formats.sets import GAP_IN
-from prefdata.measures import word_counts
+from prefdata.io.fields import Field, plain_name
+from prefdata.io.limits import BadRow
+from prefdata.io.values import number_of
+from prefdata.layouts import LAYOUTS, match_roles
+from prefdata.layouts.options import ReadOptions
 from prefdata.pipeline import own_measures
-from prefdata.schema import Messages, in_input_order
-from prefdata.sources.contents import is_number
-from prefdata.sources.fields import Field, plain_name
-from prefdata.sources.layouts import LAYOUTS, match_roles
-from prefdata.sources.options import BadRow, ReadOptions
-from prefdata.sources.values import number_of
+from prefdata.recognition.contents import is_number
 from prefdata.support.tally import FILE, ROW, Tally
+from prefdata.table.measures import word_counts
+from prefdata.table.schema import Messages, in_input_order
 
 _SCORES = tuple(f"{side}_score" for side in SIDES)
 _OF_A_MODEL = re.compile(r"reward|logit|(?<![a-z])rm(?![a-z])|^chosen_score$")

@@ -4,17 +4,16 @@ import numpy as np
 import polars as pl
 
 from prefdata.formats.packs import meets
-from prefdata.measures import divided_texts
-from prefdata.reports.parts import Rows
-from prefdata.reports.resampling import Estimate, Figures, Resampler, Totals
 from prefdata.reports.rewards import by_prefix
+from prefdata.stats.logistic import fit_logistic, sigmoid
+from prefdata.stats.parts import Rows
+from prefdata.stats.resampling import Estimate, Figures, Resampler, Totals
 from prefdata.support.spans import Floats
-from prefdata.words import count_words_by_row
+from prefdata.table.measures import divided_texts
+from prefdata.table.words import count_words_by_row
 
 _PLAIN = pl.col("direction").is_null()
 _DIRECTIONS = {f"_{name}": pl.col("direction") == name for name in ("less", "more")}
-_RIDGE = 1e-4  # Keeps the fit finite for a model that always wins.
-_NEWTON_STEPS = 50
 
 
 def of_generations(rows: pl.DataFrame, resampler: Resampler) -> Figures:
@@ -98,15 +97,9 @@ def _length_adjusted(rows: pl.DataFrame, resampler: Resampler) -> Estimate:
         columns.append(rows["difficulty"].to_numpy())
     features = np.stack(columns, axis=1)
 
-    weights = np.zeros(len(columns))
-    for _ in range(_NEWTON_STEPS):
-        predicted = _sigmoid(features @ weights)
-        curvature = features.T * (predicted * (1 - predicted)) @ features
-        inverse = np.linalg.inv(curvature + _RIDGE * np.eye(len(columns)))
-        step = inverse @ (features.T @ (wins - predicted) - _RIDGE * weights)
-        weights += step / max(1, np.abs(step).max())
-        if np.abs(step).max() < 1e-10:
-            break
+    part, uses = (features, wins, np.ones((1, len(rows)))), np.ones((1, len(columns)), bool)
+    (weights,), (curvature,) = fit_logistic(lambda: [part], uses, ridge=1e-4, settled=1e-10)
+    predicted, inverse = sigmoid(features @ weights), np.linalg.inv(curvature)
 
     # On a resample the fit is one more Newton step away, which takes only sums.
     def totals(values: Floats) -> Totals:
@@ -115,11 +108,7 @@ def _length_adjusted(rows: pl.DataFrame, resampler: Resampler) -> Estimate:
     slopes = np.hstack([totals(column * (wins - predicted))["value"] for column in columns])
     shifts = (slopes - slopes[0]) @ inverse
     features[:, 1] = 0
-    adjusted = _sigmoid(features @ weights)
+    adjusted = sigmoid(features @ weights)
     (rate,) = totals(adjusted).means("value")
     change = shifts @ (adjusted * (1 - adjusted) @ features / len(rows))
     return rate.having(np.clip(rate.samples + change, 0, 1))
-
-
-def _sigmoid(logits: Floats) -> Floats:
-    return np.asarray((1 + np.tanh(logits / 2)) / 2)

@@ -7,21 +7,21 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from prefdata.conversation import Message
 from prefdata.errors import PrefdataError, require
 from prefdata.formats.results import MEASURE
-from prefdata.measures import COUNTED_FROM_TEXT, FORMATTING, MEASURES, Replies, as_numbers
 from prefdata.reports.catalogue import REPLY_STYLE_METRICS
 from prefdata.reports.comparing import metrics_of
-from prefdata.reports.resampling import Figures, Resampler, ratio
-from prefdata.schema import messages_column, with_column
+from prefdata.stats.resampling import Figures, Resampler, ratio
 from prefdata.steps.expressions import refuse_misleading
-from prefdata.steps.own_numbers import Definition, parsed_measure
 from prefdata.steps.settings import TokenizerSettings
 from prefdata.steps.tokenize import tokenizer_for
+from prefdata.steps.user_measures import Definition, parsed_measure
 from prefdata.support.tally import Tally
+from prefdata.table.conversation import Message
+from prefdata.table.measures import COUNTED_FROM_TEXT, FORMATTING, MEASURES, Replies, as_numbers
+from prefdata.table.schema import messages_column, with_column
+from prefdata.table.words import count_words_by_row
 from prefdata.tokens.encoder import encoder_for
-from prefdata.words import count_words_by_row
 
 
 def with_reply_measures(generations: pa.Table, own: Iterable[tuple[str, Definition]]) -> pa.Table:
@@ -64,6 +64,7 @@ def _evaluated(replies: pl.DataFrame, name: str, definition: Definition) -> pl.S
         f"Generations have one reply to a row. Give {name!r} as SQL of its `text`, or put it in "
         f"the column {MEASURE}{name}.",
     )
+    assert isinstance(expression, pl.Expr), "a flag gives no function"
     try:
         refuse_misleading(expression, replies)
         return replies.with_columns(expression)[name]

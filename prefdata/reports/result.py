@@ -1,27 +1,58 @@
-"""What `prefdata.report` returns."""
+"""What `prefdata.report` returns, and how it reads."""
 
-import io
-
+from prefdata.documents.blocks import Cards, Document, Items, Lines, Note, Only, Section
+from prefdata.documents.shown import Shown
 from prefdata.reports.catalogue import ReportJson
-from prefdata.reports.text import print_report
-from prefdata.support.notebook import framed
+from prefdata.reports.charts import Charts
+from prefdata.reports.tables import metric_sections, verdicts
+
+_PAIRS = (
+    "Each model saw pairs of replies, one labelled better than the other. They are weighted so "
+    "that the better one is as often the shorter as the longer: counting words is no help."
+)
+_KEY_IN_TEXT = (
+    "Brackets hold 95% intervals. A second line is the difference from the first model, with * "
+    "where its interval leaves out zero."
+)
+_KEY = (
+    "Brackets and bands are 95% intervals. Δ is the difference from the first model on the same "
+    "rows, in bold where chance is unlikely to explain it."
+)
 
 
-class Report(ReportJson):
+class Report(Shown, ReportJson):
     """A dict of the figures, as `--json` gives them. It prints as the terminal's report."""
 
     def __init__(self, _figures: ReportJson) -> None:
         super().__init__(_figures)
 
-    def __str__(self) -> str:
-        print_report(self, text := io.StringIO())
-        return text.getvalue()
+    def _document(self) -> Document:
+        return report_document(self)
 
-    def html(self) -> str:
-        """The report as one self-contained page."""
-        from prefdata.reports.html import report_page
 
-        return report_page(self)
+def report_document(report: ReportJson) -> Document:
+    cards, tables, charts = verdicts(report), metric_sections(report), Charts(report)
+    drawn, sections = charts.by_section(), list[Section]()
+    if cards:
+        sections.append(Section("models", "", [Cards(cards)]))
+        sections.append(Section("lean", "How often it picks the longer reply", [charts.lean()]))
+    if tables:
+        sections.append(Section("key", "", [Only(["html", "markdown"], Note(_KEY))]))
+    sections += (each._replace(blocks=[*each.blocks, *drawn.pop(each.name, ())]) for each in tables)
+    sections += (Section(name, "", own) for name, own in drawn.items())
+    if tables:
+        sections.append(Section("key", "", [Only(["text"], Note(_KEY_IN_TEXT))]))
+    if runs := [_ends_of(run, curves) for run, curves in report["training"].items()]:
+        summary = Only(["text", "markdown"], Lines(runs))
+        sections.append(Section("training", "Training", [summary, *charts.training()]))
+    if report["notes"]:
+        notes = [note.replace("\n", " ") for note in report["notes"]]
+        sections.append(Section("notes", "Notes", [Items(notes)]))
+    if cards:
+        return Document("Did it learn quality, or length?", _PAIRS, sections)
+    return Document("Evaluation report", "", sections)
 
-    def _repr_html_(self) -> str:
-        return framed(self.html())
+
+def _ends_of(run: str, curves: ReportJson) -> str:
+    ends = [f"{n} {p[0]['value']:.3f} to {p[-1]['value']:.3f}" for n, p in curves.items()]
+    return f"Training of {run}: {'; '.join(ends) or 'no steps yet'}"

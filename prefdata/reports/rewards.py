@@ -8,18 +8,18 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from prefdata.cells import BINS, balanced_counts, cells_of, leans
 from prefdata.evalsets.limits import OF_REWRITES
 from prefdata.evalsets.strata import FEW_PAIRS, STRATA
 from prefdata.formats.packs import SIDES
 from prefdata.formats.sets import REASONING, STYLES
 from prefdata.reports.best_of_n import best_of_n
 from prefdata.reports.catalogue import PARTS
-from prefdata.reports.lining_up import PAIR
-from prefdata.reports.lowess import lowess
-from prefdata.reports.parts import Rows
-from prefdata.reports.resampling import Estimate, Figures, Resampler, lowest, ratio
+from prefdata.reports.matching import PAIR
+from prefdata.stats.lowess import lowess
+from prefdata.stats.parts import Rows
+from prefdata.stats.resampling import Estimate, Figures, Resampler, lowest, ratio
 from prefdata.support.spans import Floats, Ints, Mask
+from prefdata.table.cells import BINS, balanced_counts, cells_of, leans
 
 MARGIN = pl.col("chosen_score") - pl.col("rejected_score")
 WORD_GAP = pl.col("chosen_words") - pl.col("rejected_words")

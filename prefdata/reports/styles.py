@@ -11,13 +11,13 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from prefdata.cells import BINS, balanced_counts, cells_of
 from prefdata.formats.sets import GAP_IN
-from prefdata.measures import measure_of, strata_of
-from prefdata.reports.parts import Rows
-from prefdata.reports.resampling import Estimate, Figures, Resampler, Totals, ratio
 from prefdata.reports.rewards import CORRECT, WORD_GAP, RewardFigures
+from prefdata.stats.parts import Rows
+from prefdata.stats.resampling import Estimate, Figures, Resampler, Totals, ratio
 from prefdata.support.spans import Floats
+from prefdata.table.cells import BINS, balanced_counts, cells_of
+from prefdata.table.measures import measure_of, strata_of
 
 
 class StyleFigures(Figures):

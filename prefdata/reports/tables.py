@@ -1,10 +1,10 @@
-"""A report's figures as rows of text, for both the terminal and the page."""
+"""A report's figures as cards and tables."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+from prefdata.documents.blocks import Card, Cell, Section, Table, Tone
 from prefdata.evalsets.strata import FEW_PAIRS
-from prefdata.measures import MEASURES, measure_of, strata_of
 from prefdata.reports.catalogue import (
     BIAS,
     PARTS,
@@ -17,45 +17,18 @@ from prefdata.reports.catalogue import (
     ReportJson,
 )
 from prefdata.reports.verdict import RATES, lean_of
+from prefdata.table.measures import MEASURES, measure_of, strata_of
 
 WORD_COUNTER = "Pick the longer"
 _OF_A_PART = {"longer": "a bias", "shorter": "a bias", "little": "no bias", "unclear": "unclear"}
+_TONES: dict[str, Tone] = {"longer": "bad", "shorter": "bad", "little": "good"}
 _IN_A_WORD = {"little": "none shown", "unclear": "unclear"} | {
     side: f"toward {side}" for side in ("longer", "shorter", "more", "fewer")
 }
 
 
-class Cell(NamedTuple):
-    value: str = ""
-    interval: str = ""
-    difference: str = ""
-    differs: bool = False  # The difference's interval leaves out zero.
-
-
-class Line(NamedTuple):
-    metric: Metric
-    cells: list[Cell]
-    rows: int
-
-
-class Table(NamedTuple):
-    title: str
-    context: str
-    columns: list[str]
-    lines: list[Line]
-
-
-class Verdict(NamedTuple):
-    model: str
-    bias: str
-    headline: str
-    quality: str
-    explanation: str
-    styles: list[tuple[str, str]]  # For each other measure: its verdict, and that in words.
-
-
-def verdicts(report: ReportJson) -> list[Verdict]:
-    def one(model: str, bias: str) -> Verdict:
+def verdicts(report: ReportJson) -> list[Card]:
+    def one(model: str, bias: str) -> Card:
         longer, shorter, balanced = (
             report["metrics"][name][model]
             for name in ("accuracy_chosen_longer", "accuracy_chosen_shorter", "balanced_accuracy")
@@ -78,12 +51,13 @@ def verdicts(report: ReportJson) -> list[Verdict]:
             if part := PARTS[measure]:
                 rate = report["metrics"][f"picks_longer{part}"][model]["value"]
                 explanation += f" Picks the longer {part[1:]} in {rate:.0%}: {_OF_A_PART[own]}."
-        return Verdict(model, bias, BIAS[bias], quality, explanation, list(_styles(report, model)))
+        lines: list[tuple[Tone, str]] = [("plain", quality), ("plain", explanation)]
+        return Card(model, BIAS[bias], _TONES.get(bias, "plain"), [*lines, *_styles(report, model)])
 
     return [one(*entry) for entry in report["length_bias"].items()]
 
 
-def _styles(report: ReportJson, model: str) -> Iterator[tuple[str, str]]:
+def _styles(report: ReportJson, model: str) -> Iterator[tuple[Tone, str]]:
     for measure, bias in report.get("style_bias", {}).get(model, {}).items():
         rate = report["styles"][measure]["metrics"].get("picks_more", {}).get(model)
         evidence = (
@@ -93,41 +67,41 @@ def _styles(report: ReportJson, model: str) -> Iterator[tuple[str, str]]:
         )
         if other := report["styles"][measure].get("also_even", {}).get(model):
             evidence += f", with {measure_of(other).unit} held even too"
-        yield bias, f"{_titled(measure)}: {STYLE_BIAS[bias]}. {evidence}."
+        tone: Tone = "bad" if bias in ("more", "fewer") else "plain"
+        yield tone, f"{_titled(measure)}: {STYLE_BIAS[bias]}. {evidence}."
 
 
-def metric_tables(report: ReportJson) -> dict[str, Table]:
-    tables = {}
+def metric_sections(report: ReportJson) -> list[Section]:
+    tables = []
     for key, section in SECTIONS.items():
         longer = report["pick_the_longer"]
-        tables[key] = _table(section.title, section.metrics, report["metrics"], longer)
+        tables.append((key, section.title, _table(section.metrics, report["metrics"], longer)))
         if key == "balance":
-            tables["strata"] = _strata(report["curves"].get("strata", {}), "words")
+            tables.append(("strata", *_strata(report["curves"].get("strata", {}), "words")))
         if key == "parts":
-            tables |= _breakdowns(report)
+            tables += _breakdowns(report)
         if key == "replies":
-            tables["reply-styles"] = _reply_styles(report.get("reply_styles", {}))
-    return {key: table for key, table in tables.items() if table.lines}
+            title = "The style of what it writes, with no limit set"
+            tables.append(("reply-styles", title, _reply_styles(report.get("reply_styles", {}))))
+    return [Section(key, title, [table]) for key, title, table in tables if table.rows]
 
 
-def _breakdowns(report: ReportJson) -> dict[str, Table]:
-    tables = {}
+def _breakdowns(report: ReportJson) -> Iterator[tuple[str, str, Table]]:
     for measure, figures in report.get("styles", {}).items():
-        title = _titled(measure) + ", with length held even" * (measure != "tokens")
-        tables[f"style-{measure}"] = _table(title, STYLE_METRICS, figures["metrics"], {})
-        tables[f"strata-{measure}"] = _strata(figures["strata"], measure)
+        title = _titled(measure) + ("" if measure == "tokens" else ", with length held even")
+        yield f"style-{measure}", title, _table(STYLE_METRICS, figures["metrics"], {})
+        yield f"strata-{measure}", *_strata(figures["strata"], measure)
     for number, (source, figures) in enumerate(report.get("sources", {}).items(), 1):
-        table = _table(f"The source {source}", SOURCE_METRICS, figures["metrics"], {})
+        table = _table(SOURCE_METRICS, figures["metrics"], {})
         by_measure: dict[str, dict[str, str]] = {"words": figures["length_bias"]}
         for model, biases in figures["style_bias"].items():
             for measure, bias in biases.items():
                 by_measure.setdefault(measure, {})[model] = bias
-        for measure, biases in by_measure.items() if table.lines else ():
-            cells = [Cell(_IN_A_WORD.get(biases.get(model, ""), "–")) for model in table.columns]
-            title = f"Bias in {measure_of(measure).unit}"
-            table.lines.append(Line(Metric(title, ""), cells, table.lines[0].rows))
-        tables[f"source-{number}"] = table
-    return tables
+        rows = list(table.rows)
+        for measure, biases in by_measure.items() if rows else ():
+            cells = (_IN_A_WORD.get(biases.get(model, ""), "–") for model in table.header[1:-1])
+            rows.append([f"Bias in {measure_of(measure).unit}", *cells, rows[0][-1]])
+        yield f"source-{number}", f"The source {source}", table._replace(rows=rows)
 
 
 def _reply_styles(styles: ReportJson) -> Table:
@@ -136,33 +110,35 @@ def _reply_styles(styles: ReportJson) -> Table:
         for name, entries in figures.items():
             title = f"{_titled(measure)} {REPLY_STYLE_METRICS[name].title}"
             wanted[title], metrics[title] = REPLY_STYLE_METRICS[name]._replace(title=title), entries
-    return _table("The style of what it writes, with no limit set", wanted, metrics, {})
+    return _table(wanted, metrics, {})
 
 
-def _table(
-    title: str, wanted: dict[str, Metric], metrics: ReportJson, longer: dict[str, float]
-) -> Table:
+def _table(wanted: dict[str, Metric], metrics: ReportJson, longer: dict[str, float]) -> Table:
     """`longer` has the figures of a model that counts words."""
     present = {name: metrics[name] for name in wanted if name in metrics}
     models = list(dict.fromkeys(model for entries in present.values() for model in entries))
     compared = {m for each in present.values() for m, e in each.items() if e["difference"]}
     models.sort(key=compared.__contains__)  # Those that differences start from come first.
-    has_counter = bool(present.keys() & longer.keys())
-    lines = []
-    for name, entries in present.items():
-        metric = wanted[name]
-        cells = [_cell(entries.get(model), metric.unit) for model in models]
-        cells += [Cell(_number(longer.get(name), metric.unit))] * has_counter
-        lines.append(Line(metric, cells, max(entry["rows"] for entry in entries.values())))
+    counter = [WORD_COUNTER] if present.keys() & longer.keys() else []
+    rows: list[list[str | Cell]] = [
+        [
+            Cell(wanted[name].title, hint=wanted[name].meaning),
+            *(_cell(entries.get(model), wanted[name].unit) for model in models),
+            *(_number(longer.get(name), wanted[name].unit) for _ in counter),
+            f"{max(entry['rows'] for entry in entries.values()):,}",
+        ]
+        for name, entries in present.items()
+    ]
     contexts = dict.fromkeys(e["context"] for each in present.values() for e in each.values())
-    columns = models + [WORD_COUNTER] * has_counter
-    return Table(title, "; ".join(filter(None, contexts)), columns, lines)
+    context = "; ".join(filter(None, contexts))
+    note = context and f"{context[0].upper()}{context[1:]}."
+    return Table(["", *models, *counter, "Rows"], rows, note)
 
 
-def _strata(curves: dict[str, list[dict[str, Any]]], measure: str) -> Table:
+def _strata(curves: dict[str, list[dict[str, Any]]], measure: str) -> tuple[str, Table]:
     by_gap = {model: {point["x"]: point for point in points} for model, points in curves.items()}
-    unit, is_length = measure_of(measure).unit, measure == "words"
-    what, lines = "length" if is_length else unit, []
+    unit, counter = measure_of(measure).unit, [WORD_COUNTER] if measure == "words" else []
+    what, rows = "length" if counter else unit, list[list[str | Cell]]()
     for gap in strata_of(measure):
         if counts := [points[gap]["rows"] for points in by_gap.values() if gap in points]:
             title = f"Equal {what}" if gap == "0" else f"{gap} {unit} apart"
@@ -170,10 +146,9 @@ def _strata(curves: dict[str, list[dict[str, Any]]], measure: str) -> Table:
             if max(counts) < FEW_PAIRS:  # Resamples of so few pairs only look precise.
                 cells, title = [Cell(cell.value) for cell in cells], f"{title} (too few)"
             # Half right in each stratum is what balancing means.
-            cells += [Cell(_number(0.5 if max(counts) else None, "share"))] * is_length
-            lines.append(Line(Metric(title, ""), cells, max(counts)))
-    columns = [*curves, *[WORD_COUNTER] * is_length]
-    return Table(f"Balanced accuracy by gap in {what}", "", columns, lines)
+            half = [_number(0.5 if max(counts) else None, "share") for _ in counter]
+            rows.append([title, *cells, *half, f"{max(counts):,}"])
+    return f"Balanced accuracy by gap in {what}", Table(["", *curves, *counter, "Rows"], rows)
 
 
 def _titled(measure: str) -> str:
@@ -199,7 +174,7 @@ def _interval(entry: dict[str, Any], unit: str, sign: str) -> str:
 
 
 def _number(value: float | None, unit: str) -> str:
-    return "–" if value is None else _digits(value, unit, "") + "%" * (unit == "share")
+    return "–" if value is None else _digits(value, unit, "") + ("%" if unit == "share" else "")
 
 
 def _digits(value: float, unit: str, sign: str) -> str:

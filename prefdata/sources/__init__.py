@@ -1,1 +1,1 @@
-"""From files to rows, and from rows to pairs."""
+"""From what a user names, such as a folder or a Hub data set, to files."""

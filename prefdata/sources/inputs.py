@@ -1,15 +1,14 @@
 """Turn what the user names into files and tables."""
 
 import contextlib
-import fnmatch
 import glob
 import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import polars as pl
@@ -19,13 +18,14 @@ from prefdata.errors import PrefdataError, import_extra, require, suggestion
 from prefdata.formats.manifest import EVAL_TEXT, WORK_FOLDER, is_prepared
 from prefdata.formats.own_files import made_as
 from prefdata.formats.shards import files_in, open_shards
+from prefdata.io.opening import InputFile
 from prefdata.sources.data_sets import files_of_data_set, lists_configs, load_data_set
-from prefdata.sources.riders import column_of
 from prefdata.sources.selection import Selection
 from prefdata.sources.splits import files_of_split, pick_split, tests_beside_others, without_tests
 from prefdata.support.hub import hub_problem
 from prefdata.support.settings import values_of
 from prefdata.support.storage import Location, of_each
+from prefdata.table.other_columns import column_of
 
 logger = logging.getLogger(__name__)
 
@@ -40,12 +40,6 @@ _OUTPUT_FOLDER = re.compile(
 _SCRATCH = re.compile(r"(^|/)prefdata-([0-9a-f]{12}|[0-9a-f]{32})(/|$)")
 _OWN_OUTPUTS = "%s: left out %d files that prefdata wrote, such as %s"
 _BATCH_ROWS = 256
-
-
-@dataclass(frozen=True)
-class InputFile:
-    name: str
-    location: Location
 
 
 @dataclass(frozen=True)
@@ -185,23 +179,12 @@ def _glob(pattern: str) -> list[str]:
 
 
 def _matching(files: Iterable[str], pattern: str) -> list[str]:
-    """The files that match, and the folders above them that do."""
-    split = (path.split("/") for path in files)
-    paths = {tuple(names[:depth]) for names in split for depth in range(1, len(names) + 1)}
-    return sorted("/".join(path) for path in paths if matches_glob(path, pattern.split("/")))
+    """The files that match, and the folders above them that do. As on a disk, none is hidden."""
+    from fsspec.utils import glob_translate
 
-
-def matches_glob(names: Sequence[str], patterns: Sequence[str]) -> bool:
-    """As on a disk: `*` stays within a name, `**` is any depth, and neither takes hidden names."""
-    if not (names and patterns):
-        return not names and not patterns
-    is_hidden = names[0].startswith(".") and not patterns[0].startswith(".")
-    fits = not is_hidden and fnmatch.fnmatchcase(names[0], patterns[0])
-    if fits and matches_glob(names[1:], patterns[1:]):
-        return True
-    return patterns[0] == "**" and (
-        matches_glob(names, patterns[1:]) or (fits and matches_glob(names[1:], patterns))
-    )
+    paths = {str(path) for file in map(PurePosixPath, files) for path in (file, *file.parents)}
+    found = filter(re.compile(glob_translate(pattern)).match, paths - {"."})
+    return sorted(path for path in found if f"/{path}".count("/.") <= f"/{pattern}".count("/."))
 
 
 def _expand_folder(name: str, folder: Location, selection: Selection) -> list[Input]:
@@ -217,9 +200,7 @@ def _expand_folder(name: str, folder: Location, selection: Selection) -> list[In
         )
     if is_prepared(folder):
         held_out = files_in(open_shards(folder.uri), EVAL_TEXT)
-        require(
-            held_out, f"{name} has no held-out pairs. Prepare it with an --eval-fraction above 0."
-        )
+        require(held_out, f"{name} has no held-out pairs. Prepare it with --eval-fraction 0.1.")
         return files([file.uri.removeprefix(f"{folder}/") for file in held_out])
     if selection.config or lists_configs(folder):
         return _expand_data_set(name, selection)

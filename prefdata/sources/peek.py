@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from prefdata.errors import PrefdataError
-from prefdata.sources.files import open_rows
+from prefdata.io.rows import source_rows
+from prefdata.layouts.options import ReadOptions
+from prefdata.recognition.headers import open_pairs
 from prefdata.sources.inputs import InMemory, find_inputs
-from prefdata.sources.options import ReadOptions
-from prefdata.sources.rows import source_rows
 from prefdata.sources.selection import Selection
 
 _BYTES = 1 << 20
@@ -22,7 +22,7 @@ def first_record(source: Any) -> dict[str, Any]:
             part = next(first.parts(), {})
             found = [part] if isinstance(part, Mapping) else part.slice(0, 1).to_pylist()
         else:
-            _, batches, _ = open_rows(first, ReadOptions(), Counter(), _BYTES)
+            _, batches, _ = open_pairs(first, ReadOptions(), Counter(), _BYTES)
             found = [row.record for row in source_rows(next(batches).slice(0, 1))]
     except (PrefdataError, StopIteration):
         return {}

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from prefdata.cells import cells_of, mirror_of
-from prefdata.conversation import LENGTHS
 from prefdata.errors import require
-from prefdata.measures import gaps_of, measure_of
-from prefdata.schema import ARE_CUT_ALIKE, LEANS, flagged, is_kind, weights_of, with_column
 from prefdata.steps.groups import MAX_GROUPS, group_values
 from prefdata.steps.quotas import ranks_within, spread
 from prefdata.steps.settings import BalanceSettings
 from prefdata.support.draws import uniform
 from prefdata.support.spans import Floats, Ints, Mask, numbers
 from prefdata.support.tally import Tally
+from prefdata.table.cells import cells_of, mirror_of
+from prefdata.table.conversation import LENGTHS
+from prefdata.table.measures import gaps_of, measure_of
+from prefdata.table.schema import ARE_CUT_ALIKE, LEANS, flagged, is_kind, weights_of, with_column
 
 Key = tuple[str | None, int]  # A group of `within`, and a cell.
 # For each key in a part of the data: the key, its pairs, and their weights' sum and squares.

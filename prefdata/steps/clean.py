@@ -5,8 +5,11 @@ import polars as pl
 import pyarrow as pa
 
 from prefdata.formats.packs import SIDES
-from prefdata.measures import Replies, word_counts
-from prefdata.schema import (
+from prefdata.steps.settings import CleanSettings
+from prefdata.support.spans import Mask, numbers, owners_of
+from prefdata.support.tally import Tally
+from prefdata.table.measures import Replies, word_counts
+from prefdata.table.schema import (
     SCORE_LEAD,
     VERBATIM,
     Messages,
@@ -16,10 +19,7 @@ from prefdata.schema import (
     with_column,
     with_identity,
 )
-from prefdata.steps.settings import CleanSettings
-from prefdata.support.spans import Mask, numbers, owners_of
-from prefdata.support.tally import Tally
-from prefdata.white_space import trimmed
+from prefdata.table.white_space import trimmed
 
 
 def drop_unusable(table: pa.Table, tally: Tally, settings: CleanSettings) -> pa.Table:

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from prefdata.formats.contents import Contents
-from prefdata.questions import question_hashes
 from prefdata.steps.balance import leans_of
+from prefdata.table.questions import question_hashes
 
 _KEY = b"prefdata.contents"
 

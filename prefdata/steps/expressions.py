@@ -1,19 +1,24 @@
-"""Filter or map pairs by the user's own polars expressions."""
+"""Filter or map pairs by the user's own expressions or functions."""
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from prefdata.conversation import LENGTHS
 from prefdata.errors import PrefdataError, require
 from prefdata.formats.packs import SIDES
-from prefdata.measures import FORMATTING, Replies, measured, with_word_counts, word_counts
-from prefdata.questions import question_hashes
-from prefdata.schema import (
+from prefdata.layouts.options import ReadOptions
+from prefdata.reading.pairs import score_columns, with_score_leads
+from prefdata.steps.functions import RowFunction
+from prefdata.support.spans import numbers, one_array, owners_of
+from prefdata.support.tally import Tally
+from prefdata.table.conversation import LENGTHS
+from prefdata.table.measures import FORMATTING, Replies, measured, with_word_counts, word_counts
+from prefdata.table.questions import question_hashes
+from prefdata.table.schema import (
     CONVERSATION_COLUMNS,
     QUESTION,
     QUESTION_AS_READ,
@@ -26,10 +31,8 @@ from prefdata.schema import (
     without,
     without_bookkeeping,
 )
-from prefdata.sources.options import ReadOptions
-from prefdata.sources.reading import score_columns, with_score_leads
-from prefdata.support.spans import numbers, one_array, owners_of
-from prefdata.support.tally import Tally
+
+Expression = pl.Expr | RowFunction
 
 # Views that spare an expression from reaching into message lists. A map may assign to them.
 TEXT_VIEWS = {f"{name}_text": name for name in CONVERSATION_COLUMNS}
@@ -38,35 +41,49 @@ _WORD_VIEWS = {f"{side}_words" for side in SIDES}
 _ORDERED_COLUMNS = re.compile(r'\(col\("([^"]+)"\)\) (?=[<>])|[<>]=? \(col\("([^"]+)"\)\)')
 
 
-def row_expression(expression: pl.Expr | str) -> pl.Expr:
-    """A polars expression, or one parsed from SQL text."""
+def row_expression(expression: Any, name: str | None = None) -> Expression:
+    """A polars expression, SQL text or a function, which gives the column `name`."""
+    if callable(expression):
+        return RowFunction(expression, name)
     try:
         parsed = pl.sql_expr(expression) if isinstance(expression, str) else expression
     except pl.exceptions.PolarsError as error:
         raise PrefdataError(f"Cannot parse the SQL expression {expression!r}: {error}") from error
     require(
         isinstance(parsed, pl.Expr),
-        f"Expected a polars expression or SQL, as in 'chosen_words < 120', not {expression!r}.",
+        f"Expected a function, a polars expression or SQL, as in 'chosen_words < 120', "
+        f"not {expression!r}.",
     )
-    return parsed
+    return parsed.alias(name) if name else parsed
 
 
-def output_name(expression: pl.Expr) -> str:
-    name = expression.meta.output_name(raise_if_undetermined=False)
+def runs_python(expressions: Sequence[Expression]) -> bool:
+    return any(isinstance(each, RowFunction) or "python_udf" in str(each) for each in expressions)
+
+
+def columns_set_by(expressions: Sequence[Expression]) -> set[str]:
+    """A function that returns a dict may set any of the texts."""
+    names: list[str | None] = []
+    for each in expressions:
+        if isinstance(each, RowFunction):
+            names += [each.name] if each.name else TEXT_VIEWS
+        else:
+            names.append(each.meta.output_name(raise_if_undetermined=False))
+    return set(map(_settable, names))
+
+
+def _settable(name: str | None) -> str:
     if name is None or name in (RESERVED | _WORD_VIEWS) - set(CONVERSATION_COLUMNS):
         raise PrefdataError(f"A map cannot set {name or 'several columns at once'}. Use .alias().")
     return name
 
 
-def rewrites_text(expressions: Sequence[pl.Expr]) -> bool:
-    return any(output_name(e) in (*TEXT_VIEWS, *CONVERSATION_COLUMNS) for e in expressions)
+def texts_among(columns: set[str]) -> set[str]:
+    """The conversations that setting these columns rewrites."""
+    return {TEXT_VIEWS.get(name, name) for name in columns} & set(CONVERSATION_COLUMNS)
 
 
-def rewrites_replies(expressions: Sequence[pl.Expr]) -> bool:
-    return any(output_name(each).removesuffix("_text") in SIDES for each in expressions)
-
-
-def filter_rows(table: pa.Table, tally: Tally, *, condition: pl.Expr) -> pa.Table:
+def filter_rows(table: pa.Table, tally: Tally, *, condition: Expression) -> pa.Table:
     (keep,) = evaluate(table, [condition])
     require(
         keep.dtype in (pl.Boolean, pl.Null), f"{condition} gives {keep.dtype}, not true or false."
@@ -82,19 +99,19 @@ def map_rows(
     table: pa.Table,
     tally: Tally,
     *,
-    expressions: Sequence[pl.Expr],
+    expressions: Sequence[Expression],
     word_counter: str,
     reading: ReadOptions,
 ) -> pa.Table:
-    old_ids = numbers(table["id"])
-    rewrites_prompts = {"prompt", "prompt_text"} & set(map(output_name, expressions))
-    if rewrites_prompts and QUESTION_AS_READ not in table.column_names:
+    old_ids, results = numbers(table["id"]), evaluate(table, expressions)
+    changed = {_settable(result.name) for result in results}
+    if "prompt" in texts_among(changed) and QUESTION_AS_READ not in table.column_names:
         table = with_column(table, QUESTION_AS_READ, question_hashes(table))
-    for result in evaluate(table, expressions):
+    for result in results:
         values = result.to_arrow()
         if result.name in TEXT_VIEWS:
             require(
-                result.dtype == pl.String and not result.has_nulls(),
+                (result.dtype == pl.String and not result.has_nulls()) or not len(result),
                 f"The map must give text for {result.name} in every row. Add .fill_null().",
             )
             column = TEXT_VIEWS[result.name]
@@ -103,16 +120,30 @@ def map_rows(
             table = with_column(table, result.name, _as_messages(table, result.name, values))
         else:
             table = with_column(table, result.name, values)
-    if rewrites_text(expressions):
+    if texts_among(changed):
         table = with_word_counts(with_identity(without(table, QUESTION)), word_counter)
         tally.count("changed", "text", (old_ids != numbers(table["id"])).sum())
-    if not set(score_columns(table, reading)).isdisjoint(map(output_name, expressions)):
+    if changed.intersection(score_columns(table, reading)):
         table = with_score_leads(table, reading)
     return table
 
 
-def evaluate(table: pa.Table, expressions: Sequence[pl.Expr], side: str = "") -> list[pl.Series]:
+def evaluate(table: pa.Table, expressions: Sequence[Expression], side: str = "") -> list[pl.Series]:
     """With a `side`, its columns also go by their names without it, as `words` does."""
+    if any(isinstance(each, RowFunction) for each in expressions):
+        return [column for each in expressions for column in _called(table, each, side)]
+    return _evaluated(table, cast(list[pl.Expr], expressions), side)
+
+
+def _called(table: pa.Table, expression: Expression, side: str) -> list[pl.Series]:
+    """A function gets a pair as a dict; or with a `side`, the text of that reply's answer."""
+    if not isinstance(expression, RowFunction):
+        return _evaluated(table, [expression], side)
+    given = Replies(table[side]).answer if side else _views(table, set())
+    return expression.columns(given.to_pylist(), table)
+
+
+def _evaluated(table: pa.Table, expressions: Sequence[pl.Expr], side: str) -> list[pl.Series]:
     used = {name for expression in expressions for name in expression.meta.root_names()}
     views = _views(table, used | {f"{side}_{name}" for name in used})
     if side:

@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from prefdata.errors import choices, require
-from prefdata.schema import BOOKKEEPING
-from prefdata.sources.riders import as_text, is_text
-from prefdata.support.spans import Ints, numbers, one_array
+from prefdata.support.spans import Ints, is_text, numbers, one_array
 from prefdata.support.tally import FILE
+from prefdata.table.other_columns import as_text
+from prefdata.table.schema import BOOKKEEPING
 
 MAX_GROUPS = 1000
 

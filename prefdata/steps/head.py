@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from prefdata.schema import ORDER
 from prefdata.support.spans import numbers
 from prefdata.support.tally import Tally
+from prefdata.table.schema import ORDER
 
 
 def first_places(table: pa.Table, n: int) -> list[int]:

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from prefdata.conversation import Wording, instruction_text
 from prefdata.formats.packs import SIDES
-from prefdata.measures import answer_words
-from prefdata.schema import (
+from prefdata.steps.language import count_other_languages
+from prefdata.support.spans import Ints, Mask
+from prefdata.support.tally import Tally
+from prefdata.table.conversation import Wording, instruction_text
+from prefdata.table.measures import answer_words
+from prefdata.table.schema import (
     Messages,
     is_kind,
     mask_of,
@@ -18,9 +21,6 @@ from prefdata.schema import (
     with_column,
     with_response,
 )
-from prefdata.steps.language import count_other_languages
-from prefdata.support.spans import Ints, Mask
-from prefdata.support.tally import Tally
 from prefdata.tokens.columns import is_rendered
 
 _NUMBER = (

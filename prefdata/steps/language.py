@@ -5,10 +5,10 @@ import re
 import polars as pl
 import pyarrow as pa
 
-from prefdata.conversation import DIRECTIONS, Wording
-from prefdata.schema import Messages, strings
 from prefdata.support.spans import Mask
 from prefdata.support.tally import Tally
+from prefdata.table.conversation import DIRECTIONS, Wording
+from prefdata.table.schema import Messages, strings
 
 _ENGLISH_WORDING = re.compile(r"\{direction\}|\bwords?\b")
 # Common in English, and rare in other languages of the Latin alphabet.

@@ -3,15 +3,15 @@
 import numpy as np
 import pyarrow as pa
 
-from prefdata.conversation import Message
 from prefdata.formats.packs import meets
-from prefdata.measures import answer_words
-from prefdata.schema import messages_column, with_column
 from prefdata.steps.instructions import can_take_instruction, instructed_pairs, interleave
 from prefdata.steps.settings import LiftSettings
 from prefdata.support.draws import integer, uniform
 from prefdata.support.spans import Ints, Mask
 from prefdata.support.tally import Tally
+from prefdata.table.conversation import Message
+from prefdata.table.measures import answer_words
+from prefdata.table.schema import messages_column, with_column
 
 EMPTY_PROMPT = "empty prompt"
 

@@ -5,10 +5,10 @@ import pyarrow as pa
 
 from prefdata.formats.context import Context
 from prefdata.formats.packs import SIDES
-from prefdata.schema import is_kind, with_column, with_rc_partners
 from prefdata.steps.settings import LimitSettings
 from prefdata.support.spans import Ints, Mask, Spans, numbers
 from prefdata.support.tally import Tally
+from prefdata.table.schema import is_kind, with_column, with_rc_partners
 
 
 def apply_limit(table: pa.Table, tally: Tally, settings: LimitSettings) -> pa.Table:

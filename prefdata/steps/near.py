@@ -14,11 +14,11 @@ import polars as pl
 import pyarrow as pa
 from rensa import RMinHash
 
-from prefdata.questions import hashes_of, normalised, questions_of
-from prefdata.schema import ORDER, PROMPT_GROUP, Messages, strings, with_column
 from prefdata.steps.settings import NearSettings
 from prefdata.support.spans import Ints, numbers, offsets_of, owners_of
 from prefdata.support.tally import Tally
+from prefdata.table.questions import hashes_of, normalised, questions_of
+from prefdata.table.schema import ORDER, PROMPT_GROUP, Messages, strings, with_column
 
 MINHASH_VERSION = RMinHash.ALGORITHM_VERSION
 _PIECE = 5

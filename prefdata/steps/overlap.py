@@ -5,17 +5,19 @@ For the latter we use Tülu 3's rule (Lambert et al., arXiv 2411.15124), on word
 
 import functools
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from prefdata.questions import hashes_of, question_hashes, shorter_questions
-from prefdata.schema import QUESTION_AS_READ, Messages, strings
-from prefdata.support.spans import Ints, Mask, Spans, numbers, offsets_of, owners_of
+from prefdata.errors import require_choice
+from prefdata.steps.settings import PromptMatch
+from prefdata.support.spans import Ints, Spans, numbers, offsets_of, owners_of
 from prefdata.support.tally import Tally
-from prefdata.words import HAN_OR_KANA, UNSPACED
+from prefdata.table.questions import hashes_of, question_hashes, shorter_questions
+from prefdata.table.schema import QUESTION_AS_READ, Messages, strings
+from prefdata.table.words import HAN_OR_KANA, UNSPACED
 
 _N = 8
 _WORD = rf"[{HAN_OR_KANA}{UNSPACED}]|[\w--[{HAN_OR_KANA}{UNSPACED}]]+"
@@ -29,18 +31,33 @@ class Tested(NamedTuple):
     hashes: Ints
     others: Ints  # Hashes of what else those questions may be.
 
-    def context(self, *, with_texts: bool) -> dict[str, Ints]:
+    def context(self, match: PromptMatch) -> dict[str, Ints]:
         """For the steps here. A manifest describes each array by its hash."""
+        require_choice("match", match, get_args(PromptMatch))
         context = {"hashes": self.hashes}
         if len(others := np.setdiff1d(self.others, self.hashes)):
             context["others"] = others
-        if with_texts:
+        if match == "ngrams":
             context["tests"] = np.frombuffer("\n".join(self.questions).encode(), np.uint8)
         return context
 
 
-def tested_question(table: pa.Table, hashes: Ints, others: Ints | None = None) -> Ints:
-    """The hash by which each pair is found among these, or 0."""
+def tested_question(table: pa.Table, tests: Ints | None = None, **known: Ints) -> Ints:
+    """For each pair, the hash of a test question that it asks, or is near to; or else 0."""
+    same = _same_question(table, **known)
+    return same if tests is None else np.where(same > 0, same, _overlapped_question(table, tests))
+
+
+def drop_tested(
+    table: pa.Table, tally: Tally, tests: Ints | None = None, **known: Ints
+) -> pa.Table:
+    table = tally.drop(table, {"prompt_in_eval_set": _same_question(table, **known) > 0})
+    if tests is None:
+        return table
+    return tally.drop(table, {"prompt_overlaps_eval_set": _overlapped_question(table, tests) > 0})
+
+
+def _same_question(table: pa.Table, hashes: Ints, others: Ints | None = None) -> Ints:
     known = hashes if others is None else np.append(hashes, others)
     found = np.where(np.isin(own := question_hashes(table), known), own, 0)
     if QUESTION_AS_READ in table.column_names:
@@ -54,34 +71,30 @@ def tested_question(table: pa.Table, hashes: Ints, others: Ints | None = None) -
     return found
 
 
-def drop_tested(table: pa.Table, tally: Tally, **tested: Ints) -> pa.Table:
-    return tally.drop(table, {"prompt_in_eval_set": tested_question(table, **tested) > 0})
-
-
-def drop_overlapping(table: pa.Table, tally: Tally, *, tests: Ints, **tested: Ints) -> pa.Table:
-    """Drop the test prompts, and pairs whose user turns cover over half of one with 8-grams."""
-    table = drop_tested(table, tally, **tested)
+def _overlapped_question(table: pa.Table, tests: Ints) -> Ints:
+    """One of which the pair's user turns cover over half with 8-grams."""
     prompts, index = Messages(table["prompt"]), _index(tests.tobytes())
     is_user = prompts.has_role("user")
     grams, turns, _, _ = _ngrams(strings(prompts.contents).filter(is_user))
     known = index.find(grams)
     rows, known = owners_of(prompts.sizes)[is_user][turns[known >= 0]], known[known >= 0]
 
-    overlaps: Mask = np.zeros(len(table), bool)
-    verdicts: dict[bytes, bool] = {}  # Many rows share no more than one stock phrase.
+    overlaps = np.zeros(len(table), np.uint64)
+    verdicts: dict[bytes, int] = {}  # Many rows share no more than one stock phrase.
     for start, stop in pairwise([*np.flatnonzero(np.diff(rows, prepend=-1)), len(rows)]):
         shared = np.unique(known[start:stop])
         if (key := shared.tobytes()) not in verdicts:
-            verdicts[key] = index.has_one_mostly_of(shared)
+            verdicts[key] = index.one_mostly_of(shared)
         overlaps[rows[start]] = verdicts[key]
-    return tally.drop(table, {"prompt_overlaps_eval_set": overlaps})
+    return overlaps
 
 
 class _Index:
     """Where each 8-gram stands among the words of all test prompts."""
 
     def __init__(self, lines: bytes) -> None:
-        grams, _, starts, self._words = _ngrams(pl.Series(lines.decode().split("\n")))
+        self._hashes = hashes_of(questions := lines.decode().split("\n"))
+        grams, _, starts, self._words = _ngrams(pl.Series(questions))
         self._grams, counts = np.unique(grams, return_counts=True)
         by_gram = starts[np.argsort(grams)].astype(np.int32)
         self._starts = Spans(by_gram, offsets_of(counts)[:-1], counts)
@@ -94,11 +107,12 @@ class _Index:
         is_known[is_known] = self._grams[places[is_known]] == grams[is_known]
         return np.where(is_known, places, -1)
 
-    def has_one_mostly_of(self, grams: Ints) -> bool:
+    def one_mostly_of(self, grams: Ints) -> int:
         starts = np.sort(self._starts[grams].flatten())
         newly_covered = np.minimum(_N, np.diff(starts, prepend=-_N))
         prompts, owners = np.unique(self._prompt_at[starts], return_inverse=True)
-        return bool((2 * np.bincount(owners, newly_covered) > self._words[prompts]).any())
+        found = prompts[2 * np.bincount(owners, newly_covered) > self._words[prompts]]
+        return int(self._hashes[found[0]]) if len(found) else 0
 
 
 _index = functools.lru_cache(maxsize=2)(_Index)

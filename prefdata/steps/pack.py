@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from prefdata.formats.context import Context
 from prefdata.formats.packs import CONTEXT_COLUMNS, KINDS, PAIR_FACTS, SIDES, pack_schema
-from prefdata.schema import QUESTION, group_numbers, is_kind, with_rc_partners
 from prefdata.steps.contents import noting_contents
 from prefdata.steps.settings import PackSettings
 from prefdata.support.draws import uniform
 from prefdata.support.spans import Ints, Spans, nest, numbers, offsets_of, owners_of
 from prefdata.support.tally import Tally
+from prefdata.table.schema import QUESTION, group_numbers, is_kind, with_rc_partners
 
 
 @dataclass(frozen=True)

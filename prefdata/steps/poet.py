@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from prefdata.formats.context import Context
 from prefdata.formats.packs import SIDES
-from prefdata.schema import is_kind, weights_of
 from prefdata.steps.limit import cut_responses, sides_are_equal
 from prefdata.steps.settings import PoetSettings
 from prefdata.support.spans import Ints, Spans, numbers
 from prefdata.support.tally import Tally
+from prefdata.table.schema import is_kind, weights_of
 
 
 def cut_to_shorter(table: pa.Table, tally: Tally, settings: PoetSettings) -> pa.Table:

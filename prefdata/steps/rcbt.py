@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from prefdata.formats.packs import SIDES, meets
-from prefdata.measures import answer_words
-from prefdata.schema import is_kind
 from prefdata.steps.instructions import can_take_instruction, instructed_pairs, interleave
 from prefdata.steps.settings import RcbtSettings
 from prefdata.support.draws import integer, uniform
 from prefdata.support.spans import Ints, Mask, offsets_of
 from prefdata.support.tally import Tally
+from prefdata.table.measures import answer_words
+from prefdata.table.schema import is_kind
 
 # (words, how many responses have that many), in rising order.
 Histogram = list[tuple[int, int]]

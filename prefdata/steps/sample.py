@@ -12,14 +12,14 @@ import pyarrow as pa
 
 from prefdata.errors import require
 from prefdata.formats.sets import SOURCE
-from prefdata.schema import with_column
-from prefdata.sources.riders import rider_name
 from prefdata.steps.groups import MAX_GROUPS, group_values
 from prefdata.steps.quotas import ranks_within, spread
 from prefdata.steps.settings import SampleSettings
 from prefdata.support.draws import uniform
 from prefdata.support.spans import Ints
 from prefdata.support.tally import Tally
+from prefdata.table.other_columns import free_name
+from prefdata.table.schema import with_column
 
 MAX_COPIES = 100
 OF_SOURCE = "source "  # Starts the name of a figure that counts one source's pairs.
@@ -28,7 +28,7 @@ OF_SOURCE = "source "  # Starts the name of a figure that counts one source's pa
 def name_source(table: pa.Table, tally: Tally, *, source: str, is_weighted: bool) -> pa.Table:
     """The last step of each part of a mix. `is_weighted` if any of the parts is."""
     if SOURCE in (names := table.column_names):
-        table = table.rename_columns({SOURCE: rider_name(SOURCE, names, {SOURCE})})
+        table = table.rename_columns({SOURCE: free_name(SOURCE, names, {SOURCE})})
         tally.count("changed", "column_source_became_source_source", len(table))
     if is_weighted and "weight" not in names:
         table = with_column(table, "weight", np.ones(len(table)))
@@ -112,7 +112,7 @@ def _wanted(held: Counter[str | None], settings: SampleSettings) -> dict[str | N
         problem = f"{subject} has {held[name]:,} pairs, and {count:,} are asked of it."
         require(
             count <= held[name] or settings.repeat,
-            f"{problem} Lower the size to {most:,}, or allow copies with --repeat or repeat=True.",
+            f"{problem} Lower the size to {most:,}, or allow copies with --repeat.",
         )
         require(
             count <= MAX_COPIES * held[name],

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from prefdata.formats.packs import SIDES
-from prefdata.schema import ARE_CUT_ALIKE, mask_of, strings, with_column
 from prefdata.steps.limit import apply_limit
 from prefdata.steps.pack import fill_packs
 from prefdata.steps.poet import cut_to_shorter
@@ -15,6 +14,7 @@ from prefdata.steps.settings import LimitSettings, PackSettings, PoetSettings, T
 from prefdata.steps.tokenize import tokenize_pairs
 from prefdata.support.spans import Spans, numbers
 from prefdata.support.tally import Tally, dropped_table
+from prefdata.table.schema import ARE_CUT_ALIKE, mask_of, strings, with_column
 
 
 @dataclass(frozen=True)

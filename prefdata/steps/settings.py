@@ -11,9 +11,9 @@ from dataclasses import KW_ONLY, dataclass
 from os import PathLike
 from typing import Any, Literal
 
-from prefdata.conversation import DIRECTIONS, LENGTHS, WORDING, Wording
 from prefdata.errors import require
 from prefdata.support.settings import REQUIRED, CheckedChoices, setting
+from prefdata.table.conversation import DIRECTIONS, LENGTHS, WORDING, Wording
 from prefdata.tokens.template import TEMPLATE_DATE, LoadedTokenizer, Reasoning
 
 PromptMatch = Literal["exact", "ngrams"]
@@ -203,7 +203,7 @@ class TokenizerSettings(CheckedChoices):
     """What to load. The manifest describes what was loaded, in place of these."""
 
     tokenizer: str | PathLike[str] | LoadedTokenizer = setting(
-        REQUIRED, "a Hub model or a folder (required)", metavar="NAME"
+        REQUIRED, "a Hub model or a folder", metavar="NAME"
     )
     _: KW_ONLY
     chat_template: str | PathLike[str] | None = setting(

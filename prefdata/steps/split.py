@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from prefdata.questions import Opening, hashes_of, questions_of, shorter_questions
-from prefdata.schema import PROMPT_GROUP, PROMPT_MAY_END_AT, QUESTION, with_column
 from prefdata.steps.settings import SplitSettings
 from prefdata.support.draws import uniform
 from prefdata.support.spans import Ints
 from prefdata.support.tally import Tally
+from prefdata.table.questions import Opening, hashes_of, questions_of, shorter_questions
+from prefdata.table.schema import PROMPT_GROUP, PROMPT_MAY_END_AT, QUESTION, with_column
 
 PARTS = ("train", "eval", "sft")
 # An opening that more prompts share is a template. Within a sentence, the first is the limit.

@@ -10,9 +10,15 @@ import pyarrow as pa
 
 from prefdata.formats.manifest import ENDING
 from prefdata.formats.packs import CONTEXT_COLUMNS, SIDES, meets
-from prefdata.measures import Replies, answer_words, word_counts
-from prefdata.questions import question_hashes
-from prefdata.schema import (
+from prefdata.layouts.options import ReadOptions
+from prefdata.steps.limit import sides_are_equal
+from prefdata.steps.settings import TokenizerSettings, TokenizeSettings
+from prefdata.support.spans import Ints, Mask, numbers
+from prefdata.support.tally import FILE, LINE, ROW, Tally
+from prefdata.table.measures import Replies, answer_words, word_counts
+from prefdata.table.other_columns import as_text, free_name
+from prefdata.table.questions import question_hashes
+from prefdata.table.schema import (
     LEANS,
     ORDER,
     QUESTION,
@@ -29,23 +35,17 @@ from prefdata.schema import (
     with_rc_partners,
     with_response,
 )
-from prefdata.sources.options import ReadOptions
-from prefdata.sources.riders import as_text, rider_name
-from prefdata.steps.limit import sides_are_equal
-from prefdata.steps.settings import TokenizerSettings, TokenizeSettings
-from prefdata.support.spans import Ints, Mask, numbers
-from prefdata.support.tally import FILE, LINE, ROW, Tally
+from prefdata.table.words import count_words
 from prefdata.tokens.chats import Chats, Encoded
 from prefdata.tokens.columns import extras_in, holds_control_token, is_rendered, render_table
 from prefdata.tokens.encoder import Encoder, encoder_for
 from prefdata.tokens.renderer import Renderer, renderer_for
 from prefdata.tokens.template import ARGUMENTS, arguments_in
 from prefdata.tokens.tokenizer import ChatTokenizer, load_tokenizer
-from prefdata.words import count_words
 
 # A tokenizer may drop or compose these characters, and so change a count of words.
 _MAY_NOT_SURVIVE = r"[\p{C}\p{M}--\s]"
-_NOT_RIDERS = {*RESERVED, "chosen_prompt", "rejected_prompt"}
+_OUR_COLUMNS = {*RESERVED, "chosen_prompt", "rejected_prompt"}
 
 
 def tokenizer_for(settings: TokenizerSettings) -> ChatTokenizer:
@@ -108,7 +108,7 @@ def tokenize_pairs(
         }.items():
             result = result.append_column(f"{side}_{name}", values)
 
-    result = _with_riders(result, table)
+    result = _with_other_columns(result, table)
 
     altered = [chat for chat, outline in texts.outlines.items() if outline.is_altered]
     is_altered = np.isin(texts.side_chats, altered).sum(axis=1) > 0
@@ -123,12 +123,12 @@ def tokenize_pairs(
     return tally.drop(result, with_rc_partners(result, reasons), texts.refusals)
 
 
-def _with_riders(tokens: pa.Table, pairs: pa.Table) -> pa.Table:
+def _with_other_columns(tokens: pa.Table, pairs: pa.Table) -> pa.Table:
     """Add the user's own columns. One with the name of a column of ids gets `source_` before it."""
     ours = {*tokens.column_names, *CONTEXT_COLUMNS}
     for name in pairs.column_names:
-        if name not in _NOT_RIDERS:
-            tokens = tokens.append_column(rider_name(name, pairs.column_names, ours), pairs[name])
+        if name not in _OUR_COLUMNS:
+            tokens = tokens.append_column(free_name(name, pairs.column_names, ours), pairs[name])
     return tokens
 
 
@@ -160,7 +160,7 @@ def _words(table: pa.Table, texts: Chats, word_counter: str) -> Ints:
 
 
 def _count_doubts(table: pa.Table, texts: Chats, encoded: Encoded, tally: Tally) -> None:
-    """For `cautions.py`. A reply counts once, however many pairs were made from it."""
+    """For `reasons.py`. A reply counts once, however many pairs were made from it."""
     renderer, is_first = texts.renderer, np.diff(group_numbers(table), prepend=-1) > 0
     counted = is_first & (texts.side_chats[:, 0] > 0)
     sides = texts.side_chats[counted]

@@ -6,7 +6,8 @@ Reading drops a tie, but sends its key along to the pair's bucket, as a row with
 import polars as pl
 import pyarrow as pa
 
-from prefdata.schema import (
+from prefdata.support.tally import Tally
+from prefdata.table.schema import (
     ADDRESS_DIGITS,
     IS_TIE,
     ORDER,
@@ -17,7 +18,6 @@ from prefdata.schema import (
     with_column,
     without,
 )
-from prefdata.support.tally import Tally
 
 
 def with_ties_counted(table: pa.Table) -> pa.Table:

@@ -1,19 +1,23 @@
 """Hold the arguments of a public function against its signature, before they go deep."""
 
+import dataclasses
 import functools
 import inspect
 import numbers
 import reprlib
-import types
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from prefdata.errors import WrongArgument, suggestion
+from prefdata.support.keywords import in_python
+from prefdata.support.settings import REQUIRED, Setting, alternatives, settings_of
 
 Given = ParamSpec("Given")
+First = TypeVar("First")
 Result = TypeVar("Result")
+T = TypeVar("T")
 
 _VARIABLE = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _WORDS: dict[Any, str] = {
@@ -44,8 +48,79 @@ def checked(function: Callable[Given, Result]) -> Callable[Given, Result]:
                         f"{name}() got {key}={reprlib.repr(each)}. "
                         f"Pass {_in_words(parameter.annotation)}."
                     )
-        return function(*args, **keywords)
+        with in_python(signature.parameters):
+            return function(*args, **keywords)
 
+    return call
+
+
+def takes(
+    settings: Callable[Given, T],
+) -> Callable[[Callable[[First, T], Result]], Callable[Concatenate[First, Given], Result]]:
+    """Let a function of a value and a dataclass of settings take the fields as its arguments."""
+
+    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
+        def call(*args: Any, **keywords: Any) -> Result:
+            given = signature.bind(*args, **keywords).arguments
+            return function(given.pop(first.name), kind(**given))
+
+        kind: Any = settings
+        own, fields = inspect.signature(function), inspect.signature(kind).parameters
+        first = next(iter(own.parameters.values()))
+        signature = own.replace(parameters=[first, *fields.values()])
+        helps = {field.name: field.metadata["flag"] for field in dataclasses.fields(kind)}
+        return checked(_described(call, function, signature, helps))
+
+    return decorate
+
+
+def keywords_of(
+    *kinds: type[Any], without: Sequence[str] = ()
+) -> Callable[[Callable[Given, Result]], Callable[Given, Result]]:
+    """Let a function's `**settings` be the keys of these classes, with their types and help."""
+
+    def decorate(function: Callable[Given, Result]) -> Callable[Given, Result]:
+        every = (each for kind in kinds for each in settings_of(kind).values())
+        known = {each.key: each for each in every if not (each.positional or each.key in without)}
+        own = inspect.signature(function)
+        parameters = [each for each in own.parameters.values() if each.kind != each.VAR_KEYWORD]
+        parameters += [_keyword(each) for key, each in known.items() if key not in own.parameters]
+        signature = own.replace(parameters=parameters)
+        inner = checked(_described(functools.partial(function), function, signature, known))
+
+        @functools.wraps(inner)
+        def call(*args: Any, **keywords: Any) -> Result:
+            return inner(*args, **{key: plain(value) for key, value in keywords.items()})
+
+        return call
+
+    return decorate
+
+
+def plain(value: Any) -> Any:
+    """A path as text, and numpy's numbers as Python's."""
+    if isinstance(value, PathLike):
+        return value.__fspath__()
+    return value.tolist() if type(value).__module__ == "numpy" else value
+
+
+def _keyword(setting: Setting) -> inspect.Parameter:
+    is_required = setting.default is REQUIRED
+    default, hint = (None, setting.hint | None) if is_required else (setting.default, setting.hint)
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(setting.key, kind, default=default, annotation=hint)
+
+
+def _described(
+    call: Callable[..., Result],
+    function: Callable[..., Result],
+    signature: inspect.Signature,
+    settings: Mapping[str, Setting],
+) -> Callable[..., Result]:
+    functools.update_wrapper(call, function, ("__module__", "__name__", "__qualname__"))
+    helps = "".join(f"\n{key}: {each.help}" for key, each in settings.items())
+    call.__doc__ = f"{inspect.getdoc(function)}\n{helps}"
+    vars(call)["__signature__"] = signature
     return call
 
 
@@ -56,7 +131,8 @@ def checked_fields(kind: type[Result]) -> type[Result]:
     @functools.wraps(fill)
     def init(*args: Any, **keywords: Any) -> None:
         _bound(kind.__name__, signature, args, keywords)
-        fill(*args, **keywords)
+        with in_python():
+            fill(*args, **keywords)
 
     kind.__init__ = init  # type: ignore[method-assign]
     return kind
@@ -78,11 +154,6 @@ def _bound(
         by_place = [key for key, each in own.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
         usage = ", ".join([*by_place, *[f"{key}=..." for key in named if key not in by_place][:3]])
         raise WrongArgument(f"{name}(): {error}. Call it as in {name}({usage}).") from None
-
-
-def alternatives(hint: Any) -> tuple[Any, ...]:
-    is_union = typing.get_origin(hint) in (types.UnionType, typing.Union)
-    return typing.get_args(hint) if is_union else (hint,)
 
 
 def _fits(value: Any, hint: Any) -> bool:

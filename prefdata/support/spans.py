@@ -127,3 +127,11 @@ class Spans:
 
     def to_lists(self) -> pa.LargeListArray:
         return pa.LargeListArray.from_arrays(offsets_of(self.sizes), pa.array(self.flatten()))
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def is_binary(kind: pa.DataType) -> bool:
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())

@@ -1,8 +1,7 @@
-"""What both programs show in a terminal: safe text, tables, progress, and failures as one line."""
+"""What both programs show in a terminal: safe text, progress, and failures as one line."""
 
 import contextlib
 import errno
-import io
 import logging
 import os
 import re
@@ -10,14 +9,15 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from prefdata.errors import PrefdataError
+from prefdata.support.keywords import in_a_command
 
 # Called with a phase's name, and how many of its tasks are done and exist.
 Progress = Callable[[str, int, int], None]
 
-_SECONDS_BETWEEN_LINES = 15
+_SECONDS_BEFORE_A_LINE, _SECONDS_BETWEEN_LINES = 5, 15  # A quick job prints none.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BREAKS = re.compile("[\t\n\u2028\u2029]")
 _FREE_SPACE = "Free some space, or write to another disk"
@@ -58,26 +58,6 @@ def one_line(text: str, width: int) -> str:
     return line if len(line) <= width else f"{line[:kept]}...{line[-kept:]}"
 
 
-def count_line(label: str, count: int, sign: str = "") -> tuple[str, str]:
-    return label, f"{sign}{count:,}"
-
-
-def table_text(rows: Iterable[Sequence[str]], *, left: Sequence[int] = (0,)) -> str:
-    """Rows in aligned columns: the `left` ones to the left, and the others to the right."""
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    grid = Table.grid(padding=(0, 2))
-    for row in rows:
-        grid.add_row(*(Text(unbroken(cell)) for cell in row))
-    for number, column in enumerate(grid.columns):
-        column.justify = "left" if number in left else "right"
-    text = io.StringIO()
-    Console(file=text, width=10_000, color_system=None, force_jupyter=False).print(grid)
-    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
-
-
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
@@ -91,7 +71,8 @@ def run_command(command: Callable[[], object], *, interrupted: str = "Interrupte
         logger.handlers, logger.propagate = [_StderrHandler()], False
         logger.setLevel(logging.INFO)
     try:
-        command()
+        with in_a_command():
+            command()
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -144,12 +125,12 @@ def progress_display() -> Iterator[Progress]:
 
 
 def _line_printer() -> Progress:
-    last_printed: dict[str, float] = {}
+    due = time.monotonic() + _SECONDS_BEFORE_A_LINE
 
     def update(phase: str, done: int, total: int) -> None:
-        now = time.monotonic()
-        if phase not in last_printed or now - last_printed[phase] >= _SECONDS_BETWEEN_LINES:
+        nonlocal due
+        if time.monotonic() >= due:
             print(f"{phase}: {done} of {total} tasks done", file=sys.stderr, flush=True)
-            last_printed[phase] = now
+            due = time.monotonic() + _SECONDS_BETWEEN_LINES
 
     return update

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prefdata.conversation import Conversation, Message
 from prefdata.formats.context import Context
-from prefdata.reasoning import CLOSING, may_hold_a_tag
 from prefdata.support.spans import Ints, Mask, Spans
 from prefdata.support.tally import Tally
+from prefdata.table.conversation import Conversation, Message
+from prefdata.table.reasoning import CLOSING, may_hold_a_tag
 from prefdata.tokens.encoder import TextEncoder
 from prefdata.tokens.outline import Outline, outline_of
 from prefdata.tokens.places import token_places

@@ -7,8 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prefdata.measures import word_counts
-from prefdata.schema import (
+from prefdata.support.spans import Ints, Mask, nest, numbers
+from prefdata.support.tally import Tally
+from prefdata.table.measures import word_counts
+from prefdata.table.schema import (
     CONVERSATION_COLUMNS,
     Messages,
     group_numbers,
@@ -17,11 +19,9 @@ from prefdata.schema import (
     side_prompts,
     strings,
 )
-from prefdata.support.spans import Ints, Mask, nest, numbers
-from prefdata.support.tally import Tally
-from prefdata.tokens.cautions import RENDERED
 from prefdata.tokens.chats import Chats, outline_of_splice
 from prefdata.tokens.outline import PLAIN
+from prefdata.tokens.rendered import RENDERED
 from prefdata.tokens.renderer import NO_EXTRAS, Extras, Renderer, Splice
 from prefdata.tokens.rows import extras_of
 from prefdata.tokens.template import ARGUMENTS

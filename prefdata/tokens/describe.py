@@ -1,7 +1,7 @@
 """Ask `AutoTokenizer`, which defines what is right, what a tokenizer is.
 
-This runs as a script in a process of its own, where torch can be hidden: transformers takes over
-twice as long to import when it finds torch, and the caller is spared its memory.
+Unless the caller has imported transformers, this runs as a script, where torch can be hidden:
+transformers takes over twice as long to import when it finds torch, and much memory.
 """
 
 import copy
@@ -14,11 +14,18 @@ from prefdata.errors import PrefdataError
 from prefdata.support.hub import hub_problem
 
 
-def describe(name: str, revision: str | None) -> dict[str, Any]:
+def describe(name: str, revision: str) -> bytes:
+    """As JSON, which has only `error` if it cannot be loaded."""
     from transformers import AutoTokenizer
 
-    loaded = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
-    return describe_loaded(loaded, name)
+    try:
+        loaded = AutoTokenizer.from_pretrained(
+            name, revision=revision or None, trust_remote_code=False
+        )
+        answer = describe_loaded(loaded, name)
+    except Exception as error:  # transformers raises many kinds; each is one line for the user.
+        answer = {"error": _explained(error, name)}
+    return json.dumps(answer).encode()
 
 
 def describe_loaded(tokenizer: Any, name: str) -> dict[str, Any]:
@@ -55,8 +62,4 @@ def _explained(error: Exception, name: str) -> str:
 if __name__ == "__main__":
     sys.modules["torch"] = None  # type: ignore[assignment]
     name, revision, out = sys.argv[1:]
-    try:
-        answer = describe(name, revision or None)
-    except Exception as error:  # transformers raises many kinds; each is one line for the user.
-        answer = {"error": _explained(error, name)}
-    Path(out).write_text(json.dumps(answer), encoding="utf-8")
+    Path(out).write_bytes(describe(name, revision))

@@ -6,8 +6,8 @@ import os
 import re
 from typing import NamedTuple
 
-from prefdata.conversation import Conversation, Message
-from prefdata.reasoning import TAGS, parts_of, with_parts
+from prefdata.table.conversation import Conversation, Message
+from prefdata.table.reasoning import TAGS, parts_of, with_parts
 from prefdata.tokens.renderer import Frame, Renderer, TemplateRefusal
 
 _START, _STOP, _SAID = "PrefdataContextStart", "PrefdataContextStop", "PrefdataSaid"
@@ -26,7 +26,7 @@ class Outline(NamedTuple):
     is_altered: bool = False  # The template changed the answer's words.
     lost: tuple[str, ...] = ()  # Reasoning, or text beside a tool call, that the chat lacks.
     loses_text: bool = False  # That, or a part of the answer.
-    doubts: tuple[str, ...] = ()  # Names of `cautions.OF_REPLIES`.
+    doubts: tuple[str, ...] = ()  # Names of `reasons.REASONS`.
 
 
 PLAIN = Outline()
@@ -40,7 +40,10 @@ def outline_of(
         context, is_as_asked = _context_in(renderer, frame, response, text)
     start = context[1] if context else shared_length(frame.text, text)
     said = [parts_of(message) for message in response if message.role == "assistant"]
-    mode, doubts = renderer.template.reasoning, ["prompt_differs_at_inference"] * (not is_as_asked)
+    mode, doubts = (
+        renderer.template.reasoning,
+        ["prompt_differs_at_inference"] if not is_as_asked else [],
+    )
     place, lost = start, []
     for thought in (reasoning for reasoning, _ in said if reasoning):
         if mode != "drop" and (end := _end_of(renderer, thought, said, text, place)):
@@ -60,7 +63,7 @@ def outline_of(
         empty := _empty_block(renderer, text, context[-1] if context else start, said[-1][1])
     ):
         place = start if is_trajectory else empty  # Earlier turns are no reasoning.
-        doubts += ["empty_reasoning_scored"] * (renderer.closing not in response[-1].content)
+        doubts += ["empty_reasoning_scored"] if renderer.closing not in response[-1].content else []
     return Outline(
         answer_start=place * (place > start),
         context=context,

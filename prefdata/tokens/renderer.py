@@ -11,10 +11,20 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from prefdata.conversation import Conversation, Message, as_dict
 from prefdata.errors import PrefdataError, require
-from prefdata.reasoning import CLOSING, FIELD, OPENING, TAGS, divided, in_tags, parts_of, with_parts
+from prefdata.table.conversation import Conversation, Message, as_dict
+from prefdata.table.reasoning import (
+    CLOSING,
+    FIELD,
+    OPENING,
+    TAGS,
+    divided,
+    in_tags,
+    parts_of,
+    with_parts,
+)
 from prefdata.tokens.jinja import chat_environment
+from prefdata.tokens.shapes import KnownShapes
 from prefdata.tokens.splice import (
     Conditions,
     WatchedTemplate,
@@ -22,7 +32,6 @@ from prefdata.tokens.splice import (
     holds_placeholder,
     placeholder,
 )
-from prefdata.tokens.stencils import Stencils
 from prefdata.tokens.template import ARGUMENTS, ChatTemplate, arguments_in
 
 logger = logging.getLogger(__name__)
@@ -88,7 +97,7 @@ class Renderer:
     def __init__(self, template: ChatTemplate) -> None:
         self.template = template
         self.splice = functools.lru_cache(_SPLICES_KEPT)(self._learn_splice)
-        self._stencils, self.runs = Stencils(), 0  # How often the template itself has run.
+        self._shapes, self.runs = KnownShapes(), 0  # How often the template itself has run.
         self._arguments, self._call_form = json.loads(template.arguments), _CallForm()
         self._environment = chat_environment(template.date, dict(template.special_tokens))
         try:
@@ -182,7 +191,7 @@ class Renderer:
             return template.render(conditions, self._variables(chat, extras, add_generation_prompt))
 
         setting = (extras, add_generation_prompt, self._call_form)
-        if (text := self._stencils.fill(chat, setting, watched)) is not None:
+        if (text := self._shapes.fill(chat, setting, watched)) is not None:
             return text
         self.runs += 1
         template = self._tool_template if extras.tools else self._template

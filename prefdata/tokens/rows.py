@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from prefdata.conversation import Message, from_stored
 from prefdata.errors import PrefdataError
-from prefdata.reasoning import in_tags
 from prefdata.support.tally import Tally
-from prefdata.tokens.cautions import RENDERED
+from prefdata.table.conversation import Message, from_stored
+from prefdata.table.reasoning import in_tags
 from prefdata.tokens.chats import Chats
 from prefdata.tokens.encoder import LoadedEncoder
+from prefdata.tokens.rendered import RENDERED
 from prefdata.tokens.renderer import Extras, TemplateRefusal, renderer_for
 from prefdata.tokens.template import ARGUMENTS, chat_template_of, template_facts
 

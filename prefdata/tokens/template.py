@@ -71,7 +71,7 @@ def without_ending(template_text: str, ending: str) -> str:
         + template_text.removesuffix("\n")  # Jinja drops it at the end of a template.
         + _WRAP_END
         + f"{{{{- chat if add_generation_prompt else chat.removesuffix({literal}) -}}}}"
-        + "\n" * template_text.endswith("\n")
+        + ("\n" if template_text.endswith("\n") else "")
     )
 
 
@@ -79,7 +79,7 @@ def with_ending(template_text: str) -> str:
     if not template_text.startswith(_WRAP_START):
         return template_text
     body = template_text.removeprefix(_WRAP_START).rpartition(_WRAP_END)[0]
-    return body + "\n" * template_text.endswith("\n")
+    return body + ("\n" if template_text.endswith("\n") else "")
 
 
 def arguments_in(value: Any) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from prefdata.formats.manifest import TokenizerEntry
 from prefdata.formats.shards import Shards, stored_tokenizer
 from prefdata.support.storage import Location, StrPath, cache_folder, digest
 from prefdata.support.version import __version__
-from prefdata.tokens.describe import describe_loaded
+from prefdata.tokens.describe import describe, describe_loaded
 from prefdata.tokens.renderer import renderer_for
 from prefdata.tokens.template import ChatTemplate, LoadedTokenizer, chat_template_of, read_template
 
@@ -110,16 +110,17 @@ def _describe(name: str) -> dict[str, Any]:
     if state is not None:
         with contextlib.suppress(OSError, ValueError):
             return dict(orjson.loads(cached.read_bytes()))
-    answer = _ask_transformers(source, revision)
+    is_imported = "transformers.models.auto.tokenization_auto" in sys.modules
+    answer = (describe if is_imported else _describe_apart)(source, revision)
     described = dict(orjson.loads(answer))
     require("error" not in described, f"Cannot load the tokenizer {name}: {described.get('error')}")
-    if state is not None and state == _state(source, revision, offline=True):
+    if state is not None and state == _state(source, revision):  # It did not change meanwhile.
         with contextlib.suppress(OSError):  # A read-only home only costs time.
             Location.of(cached).write_bytes(answer)
     return described
 
 
-def _state(name: str, revision: str, *, offline: bool = False) -> str | None:
+def _state(name: str, revision: str) -> str | None:
     """Something that changes whenever the tokenizer's files do, or None if that is unknown."""
     if Path(name).is_dir():
         paths = [*Path(name).iterdir(), *Path(name).glob("additional_chat_templates/*")]
@@ -128,15 +129,13 @@ def _state(name: str, revision: str, *, offline: bool = False) -> str | None:
     from huggingface_hub import hf_hub_download
 
     try:
-        path = hf_hub_download(
-            name, "tokenizer_config.json", revision=revision or None, local_files_only=offline
-        )
+        path = hf_hub_download(name, "tokenizer_config.json", revision=revision or None)
     except Exception:  # transformers meets the same fault next, and its message is the better.
         return None
     return f"{name}@{Path(path).parent.name}"
 
 
-def _ask_transformers(name: str, revision: str) -> bytes:
+def _describe_apart(name: str, revision: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder) / "answer.json"
         command = [

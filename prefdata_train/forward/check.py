@@ -1,7 +1,6 @@
-"""`prefdata-train check`: the packed pass against plain PyTorch in float64, and its speed."""
+"""`prefdata-train check`: the packed pass against plain PyTorch in float64."""
 
 import copy
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +14,7 @@ from prefdata.errors import require
 from prefdata_train.config import CheckSettings
 from prefdata_train.forward.batches import Batch, make_groups
 from prefdata_train.forward.parity import choose_layout
-from prefdata_train.forward.scorer import Layout, Scorer
+from prefdata_train.forward.scorer import Scorer
 from prefdata_train.model import DTYPES, load_model
 
 _VOCABULARY = 8192
@@ -35,11 +34,6 @@ _FAMILIES: dict[str, dict[str, Any]] = {
 def check(settings: CheckSettings) -> None:
     on_gpu = settings.device == "cuda"
     require(not on_gpu or torch.cuda.is_available(), "PyTorch sees no GPU. Try --device cpu.")
-    require(
-        min(settings.layers, settings.width) > 0 and settings.width % 128 == 0,
-        "--layers must be 1 or more, and --width a multiple of 128.",
-    )
-    require(settings.tokens >= 256, "--tokens must be 256 or more.")
     precisions = ("fp32", "bf16") if on_gpu else ("fp32",)
     print(f"{torch.cuda.get_device_name() if on_gpu else 'CPU'}, torch {torch.__version__}")
     print("Relative error against one sequence at a time, in plain PyTorch and float64:")
@@ -59,18 +53,6 @@ def check(settings: CheckSettings) -> None:
     only_bf16 = settings.model and failed == [f"{settings.model} in bf16"]
     remedy = "Train it with --precision fp32." if only_bf16 else "Please report this output."
     require(not failed, f"Parity failed for {', '.join(failed)}. {remedy}")
-    if settings.model:
-        return
-
-    model = _random_model("llama", settings.layers, settings.width, settings.device)
-    scorer = Scorer(model.to(DTYPES[precisions[-1]]), "policy", settings.tokens)
-    print(f"Forward and backward, {precisions[-1]}, {settings.layers} layers of {settings.width}:")
-    timed: list[Layout] = ["plain", "segments", "flex"]
-    seconds = {name: _seconds(scorer, name, settings.tokens) for name in timed[: 2 + on_gpu]}
-    for name, taken in seconds.items():
-        print(
-            f"  {name:9}{taken * 1000:8.1f} ms a pack  {seconds['plain'] / taken:.2f} times plain"
-        )
 
 
 def _models(
@@ -82,21 +64,21 @@ def _models(
         yield settings.model, model.to(settings.device), precisions
         return
     for family in _FAMILIES:
-        yield family, _random_model(family, 2, 128, settings.device), precisions
+        yield family, _random_model(family, settings.device), precisions
     # As in some trained models, all keys share a large part that does not rotate.
-    model = _random_model("gpt_neox", 2, 128, settings.device, head=32)  # Its scale must round.
+    model = _random_model("gpt_neox", settings.device, head=32)  # Its scale must round.
     for projection in (layer.attention.query_key_value for layer in model.base_model.layers):
         projection.weight.data.view(-1, 3, 32, 128)[:, 1, -1] = 0
         projection.bias.data.view(-1, 3, 32)[:, 1, -1] = 2**16
     yield "large logits", model, ("fp32",)
 
 
-def _random_model(family: str, layers: int, width: int, device: str, head: int = 64) -> Any:
+def _random_model(family: str, device: str, head: int = 64, width: int = 128) -> Any:
     torch.manual_seed(0)
     sizes: dict[str, Any] = {
         "hidden_size": width,
         "intermediate_size": 4 * width,
-        "num_hidden_layers": layers,
+        "num_hidden_layers": 2,
     }
     sizes |= {"initializer_range": 0.6 * width**-0.5}  # Large enough for attention to matter.
     heads = {"num_attention_heads": width // head, "head_dim": head, **_FAMILIES.get(family, {})}
@@ -152,15 +134,3 @@ def _one_by_one(model: Any, batch: Batch) -> Tensor:
 
 def _gradient(model: Any) -> Tensor:
     return torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None])
-
-
-def _seconds(scorer: Scorer, layout: Layout, tokens: int, packs: int = 10) -> float:
-    torch.compiler.reset()
-    scorer.use(layout)
-    marks = []
-    for batch in [_random_pack(tokens, seed) for seed in range(packs + 1)]:  # The first warms up.
-        loss = scorer(batch).sides[..., 0].sum()
-        loss.backward()
-        loss.item()  # Waits for the GPU.
-        marks.append(time.perf_counter())
-    return float(np.median(np.diff(marks)))

@@ -50,9 +50,9 @@ def choose_layout(
         layouts.insert(0, "flex")
         stretch = min(_STRETCH, (scorer.capacity - 12) // 7, (longest_sequence - 3) // 5)
         batches.append(_probe(scorer.config, max(1, stretch)))
-    with _nudged(scorer.model) as nudge:
+    with _input_gradient(scorer.model) as inputs:
         scorer.use("plain")
-        probes = [_Probe(scorer, batch, nudge) for batch in batches]
+        probes = [_Probe(scorer, batch, inputs) for batch in batches]
         if on_any_rank(any(probe.is_swamped for probe in probes)):
             swamped = "Rounding to bf16 swamps this model's scores."
             require(is_precision_chosen, f"{swamped} Pass --precision fp32, or bf16 to insist.")
@@ -78,7 +78,7 @@ def choose_layout(
     raise PrefdataError(f"{problem}. Choose a causal, decoder-only model, or --precision fp32.")
 
 
-class _Nudge:
+class _InputGradient:
     """A zero added to every embedding. Its gradient tests the backward pass in little memory."""
 
     def __init__(self) -> None:
@@ -98,29 +98,32 @@ class _Nudge:
 
 
 @contextlib.contextmanager
-def _nudged(model: Any) -> Iterator[_Nudge]:
-    with model.get_input_embeddings().register_forward_hook(nudge := _Nudge()), torch.enable_grad():
-        yield nudge
+def _input_gradient(model: Any) -> Iterator[_InputGradient]:
+    with (
+        model.get_input_embeddings().register_forward_hook(inputs := _InputGradient()),
+        torch.enable_grad(),
+    ):
+        yield inputs
 
 
 class _Probe:
     """What the model itself gives for a batch, to hold a layout against."""
 
-    def __init__(self, scorer: Scorer, batch: Batch, nudge: _Nudge) -> None:
-        self._scorer, self._batch, self._nudge = scorer, batch, nudge
-        self._expected = _one_by_one(scorer, batch, nudge)
+    def __init__(self, scorer: Scorer, batch: Batch, inputs: _InputGradient) -> None:
+        self._scorer, self._batch, self._inputs = scorer, batch, inputs
+        self._expected = _one_by_one(scorer, batch, inputs)
         self._allowed, self.is_swamped = _TOLERANCE[scorer.dtype], False
         if scorer.dtype == torch.bfloat16:
-            nudge.is_rounding = True
-            noise = _errors(_one_by_one(scorer, batch, nudge), self._expected)
-            nudge.is_rounding, self._allowed = False, self._allowed + 4 * noise
+            inputs.is_rounding = True
+            noise = _errors(_one_by_one(scorer, batch, inputs), self._expected)
+            inputs.is_rounding, self._allowed = False, self._allowed + 4 * noise
             self.is_swamped = bool(noise[0] > 0.2)
 
     def difference(self) -> str | None:
         scores = self._scorer(self._batch).sides[..., 0]
         if self._scorer.kind == "policy":  # From sums over growing prefixes to single tokens.
             scores = scores.view(-1, 3, 2).diff(dim=1, prepend=0 * scores[::3, None])
-        gradient = self._nudge.gradient(scores.sum()).sum(0)
+        gradient = self._inputs.gradient(scores.sum()).sum(0)
         errors = _errors((scores.detach().flatten(), gradient), self._expected)
         leaks = self._scorer.is_packed and self._leaks()
         if not (errors <= self._allowed).all():
@@ -131,7 +134,7 @@ class _Probe:
         """Rounding can hide a leak from any tolerance, but it cannot make a gradient exactly 0."""
         batch, found = self._batch, []
         for pair, side in itertools.product((2, 5), (0, 1)):
-            gradient = self._nudge.gradient(self._scorer(batch).sides[pair, side, 0])
+            gradient = self._inputs.gradient(self._scorer(batch).sides[pair, side, 0])
             own = batch.tokens_of(batch.path(batch.side_segments[pair, side]))
             found.append(np.delete(gradient.cpu().numpy(), own, axis=0).any())
         return any(found)
@@ -151,7 +154,7 @@ def _probe(config: Any, stretch: int) -> Batch:
     return Batch.of(make_groups(tokens, parents, pairs))
 
 
-def _one_by_one(scorer: Scorer, batch: Batch, nudge: _Nudge) -> tuple[Tensor, Tensor]:
+def _one_by_one(scorer: Scorer, batch: Batch, inputs: _InputGradient) -> tuple[Tensor, Tensor]:
     """Each side's reward, or its last token's log-probability, and the gradient of their sum."""
     values, gradients = [], []
     for segment, last in zip(batch.side_segments.flat, batch.last_tokens.flat, strict=True):
@@ -162,7 +165,7 @@ def _one_by_one(scorer: Scorer, batch: Batch, nudge: _Nudge) -> tuple[Tensor, Te
             value = logits[0, -1].float().log_softmax(0)[ids[-1]]
         else:
             value = scorer.model(input_ids=ids[None], use_cache=False).logits[0, 0]
-        gradients.append(nudge.gradient(value).sum(0))  # Which frees this sequence's activations.
+        gradients.append(inputs.gradient(value).sum(0))  # Which frees this sequence's activations.
         values.append(value.detach())
     return torch.stack(values).double(), torch.stack(gradients).sum(0)
 

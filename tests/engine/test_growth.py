@@ -42,7 +42,7 @@ def test_the_exchange_reads_few_batches_for_each_piece(tmp_path, count):
 
 
 def test_rows_that_give_many_pairs_are_spread_over_more_buckets(small_tasks, monkeypatch):
-    monkeypatch.setattr("prefdata.sources.rowwise.BATCH_ROWS", 50)
+    monkeypatch.setattr("prefdata.reading.rowwise.BATCH_ROWS", 50)
     replies = [row["chosen"] + str(n) for n, row in enumerate(random_pairs(30))]
     rows = [{"prompt": f"Q{n % 2}", "responses": replies, "scores": [*range(30)]} for n in range(3)]
     sizes, scatter = [], tasks.scatter

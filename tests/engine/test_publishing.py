@@ -52,7 +52,7 @@ def test_old_and_new_work_never_mix(job, tmp_path, change):
     after = write("fresh")
     assert not {p for p in after if p.startswith("train/")} & before.keys()
     assert write("resumed") == after
-    with pytest.raises(PrefdataError, match="--overwrite"):
+    with pytest.raises(PrefdataError, match="overwrite=True"):
         write("finished")
     assert folder_hashes(tmp_path / "finished") == before
     assert write("finished", overwrite=True) == after

@@ -11,14 +11,14 @@ from pathlib import Path
 import pytest
 
 import prefdata
-from prefdata.sources.inputs import matches_glob
-from prefdata.sources.opening import line_blocks
+from prefdata.io.opening import line_blocks
+from prefdata.sources.inputs import _matching
 from prefdata.support.storage import Location
 from tests.support import pair, random_pairs, texts, write_jsonl
 
 
 def test_ranges_hold_each_line_once(tmp_path, monkeypatch):
-    monkeypatch.setattr("prefdata.sources.opening._SEEK_BYTES", 3)
+    monkeypatch.setattr("prefdata.io.opening._SEEK_BYTES", 3)
     rng, file = random.Random(0), tmp_path / "lines"
     for _ in range(200):
         data, step = bytes(rng.choices(b"abcd\n", k=rng.randint(1, 40))), rng.randint(1, 9)
@@ -62,7 +62,7 @@ def test_one_file_is_scanned_by_several_tasks(job, tmp_path):
 
 
 def test_a_row_past_the_limit_is_named_by_its_line(tmp_path, small_tasks, monkeypatch):
-    monkeypatch.setattr("prefdata.sources.json_text.MAX_ROW_BYTES", 5_000)
+    monkeypatch.setattr("prefdata.io.json_text.MAX_ROW_BYTES", 5_000)
     file = write_jsonl(tmp_path / "pairs", [*random_pairs(250), pair(chosen="x" * 6_000)])
     with pytest.raises(prefdata.PrefdataError, match="line 251: the row is larger"):
         prefdata.read(file).collect()
@@ -105,5 +105,5 @@ def test_a_glob_in_an_object_store_matches_as_on_a_disk(pattern, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     paths = [path.relative_to(tmp_path) for path in tmp_path.rglob("*")]
-    found = {str(path) for path in paths if matches_glob(path.parts, pattern.split("/"))}
+    found = set(_matching([str(path) for path in paths if (tmp_path / path).is_file()], pattern))
     assert found == set(glob.glob(pattern, root_dir=tmp_path, recursive=True)) != set()  # noqa: PTH207

@@ -94,7 +94,7 @@ def test_the_command_and_print_give_the_verdict(rows, command, tmp_path):
     file = write_jsonl(tmp_path / "judge.jsonl", rows)
     printed = command("report", file).out
     assert "judge: Biased toward longer replies" in printed
-    assert str(figures := prefdata.report(file)) == printed
+    assert f"{(figures := prefdata.report(file))}\n" == printed
     assert json.loads(json.dumps(figures)) == json.loads(command("report", file, "--json").out)
 
 
@@ -142,7 +142,7 @@ def test_a_data_sets_own_scores_are_not_taken_for_the_models(tmp_path, command):
 
     renamed = pl.DataFrame(rows).rename(lambda name: name.replace("_reward", "_logits"))
     assert value(prefdata.report(renamed), "picks_longer") == 1
-    with pytest.raises(PrefdataError, match="chosen_score=chosen_mine"):
+    with pytest.raises(PrefdataError, match='"chosen_score": "chosen_mine"'):
         prefdata.report(renamed.rename(lambda name: name.replace("_logits", "_mine")))
 
     both = [row | {"chosen_score": 9, "rejected_score": 1} for row in rows]

@@ -312,7 +312,7 @@ def test_azures_versioned_address(judge, server, monkeypatch, ending):
     [
         ("/", "made-up.openai.azure.com/openai/v1"),
         ("/openai/deployments/mine", "made-up.openai.azure.com/openai/v1"),
-        ("/openai/deployments/mine?api-version=1&api-key=secret", "--api-key-env"),
+        ("/openai/deployments/mine?api-version=1&api-key=secret", "api_key_env"),
     ],
 )
 def test_an_address_that_azure_would_not_answer_is_refused_before_any_request(path, message):

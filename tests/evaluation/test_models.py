@@ -12,8 +12,8 @@ from tokenizers import processors
 
 import prefdata
 from prefdata_train import cli
-from prefdata_train.evaluation.sampling import Sampler
 from prefdata_train.forward.forests import forest_of, in_batches
+from prefdata_train.inference.sampling import Sampler
 from tests.evaluation import made
 from tests.evaluation.made import rows_of, text
 from tests.train import tiny

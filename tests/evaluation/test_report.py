@@ -15,8 +15,8 @@ import statsmodels.api as sm
 
 import prefdata
 from benchmarks.testbed import world
-from prefdata.reports.lowess import SPAN, lowess
-from prefdata.reports.tables import metric_tables
+from prefdata.reports.tables import metric_sections
+from prefdata.stats.lowess import SPAN, lowess
 from tests.evaluation import made
 from tests.evaluation.made import accuracy, rows_of, text, words
 
@@ -108,7 +108,7 @@ def test_scores_in_many_parts_give_the_same_figures(sets, tmp_path, monkeypatch)
     )
     files = (sets, scores_of(sets, tmp_path, noisy), tmp_path / "b.parquet")
     whole = prefdata.report(*files)
-    monkeypatch.setattr("prefdata.reports.parts.PART_ROWS", 2000)
+    monkeypatch.setattr("prefdata.stats.parts.PART_ROWS", 2000)
     monkeypatch.setattr("prefdata.reports.checking.ROWS_AT_ONCE", 700)
     in_parts = prefdata.report(*files)
     assert without_intervals(in_parts) == without_intervals(whole) and len(whole["notes"]) > 3
@@ -307,7 +307,7 @@ def test_wins_over_different_baselines_are_not_compared(tmp_path):
     [
         ({"key": "unknown"}, "row 2: its key is in none"),
         ({"chosen_score": "high"}, "`chosen_score` must hold"),
-        ({"chosen_score": float("nan")}, "line 2: not valid JSON"),
+        ({"chosen_score": float("nan")}, "row 2: a score is not a finite number"),
         ({"format_version": 2}, "Upgrade prefdata"),
     ],
 )
@@ -391,7 +391,8 @@ def test_equal_scorers_do_not_differ_whatever_rows_they_have(sets, tmp_path, sec
 
     stratum = report["curves"]["strata"]["b"][0]
     stratum["difference"] = {"from": "a", "value": None, "low": None, "high": None}
-    assert metric_tables(report)["strata"].lines[0].cells[1].difference == ""
+    (table,) = next(each.blocks for each in metric_sections(report) if each.name == "strata")
+    assert table.cells[0][2].difference == ""
 
 
 def test_the_worst_stratums_interval_covers_the_truth(sets, tmp_path):

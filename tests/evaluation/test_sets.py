@@ -140,7 +140,7 @@ def test_the_published_mean_limit(real_data, counter, published):
 def test_prompts_come_from_a_file_with_no_responses():
     rows = build("prompts", [{"prompt": "One"}, {"prompt": "Two"}, {"prompt": "One"}])
     assert [text(row["prompt"]) for row in rows] == ["One", "Two"]
-    with pytest.raises(prefdata.PrefdataError, match="--reference NAME"):
+    with pytest.raises(prefdata.PrefdataError, match="reference=NAME"):
         build("instructions", [{"prompt": "One"}])
     rows = build("instructions", [{"prompt": "One", "gold": "a b c"}], reference="gold")
     assert [row["word_limit"] for row in rows] == [3, 3]

@@ -9,7 +9,7 @@ import pytest
 
 import prefdata
 from prefdata import PrefdataError
-from prefdata.words import COUNTERS
+from prefdata.table.words import COUNTERS
 from tests.evaluation import made
 from tests.styled import TASTES, count, gap, share_with_more, styled_pairs
 from tests.support import reference_tokenizer

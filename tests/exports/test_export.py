@@ -159,7 +159,7 @@ def test_an_old_export_is_replaced_only_on_request_and_by_a_whole_one(prepared, 
     settings = {"format": format, "out": tmp_path / "out"}
     prefdata.export(prepared("poet"), **settings)
     before = contents()
-    with pytest.raises(PrefdataError, match="Pass --overwrite"):
+    with pytest.raises(PrefdataError, match="overwrite=True"):
         prefdata.export(prepared("rcbt_poet"), **settings)
     with pytest.raises(PrefdataError, match="no weights"):
         prefdata.export(prepared("weighted"), **settings, overwrite=True)

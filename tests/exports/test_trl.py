@@ -209,8 +209,8 @@ def test_our_subclass_refuses_another_method(pipelines, llama, tmp_path, name, s
 def test_the_recipes_in_the_docs_run(llama, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
-    page = (Path(__file__).parents[2] / "docs" / "exporting.md").read_text(encoding="utf-8")
-    dpo, reward = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    page = (Path(__file__).parents[2] / "docs" / "other-trainers.md").read_text(encoding="utf-8")
+    _, dpo, reward = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     script = {"datasets": datasets, "trl": trl, "model": llama, "model_name": llama}
     script["dataset"] = datasets.Dataset.from_list(tiny.make_rows(4))
 

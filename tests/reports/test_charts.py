@@ -1,4 +1,4 @@
-from prefdata.support.charts import bar_chart, interval_chart
+from prefdata.documents.charts import bar_chart, interval_chart
 from tests.browser import texts
 
 NAMES = ["$x^2$ and $\\bad{$", "</svg><script>1</script>", "_hidden & 你好", '"><img src=x>']

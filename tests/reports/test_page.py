@@ -24,7 +24,7 @@ def report(tmp_path, tokenizer, capsys):
 def test_the_page_shows_the_figures_and_keeps_data_as_text(report, open_page):
     path, figures = report
     page, words = open_page(path), figures["measures"]["words"]
-    assert texts(page, ".figures dd:not(.note)")[:2] == ["140", f"{words['share']:.1%}"]
+    assert texts(page, ".headline")[:2] == ["140", f"{words['share']:.1%}"]
     assert texts(page, "#advice li") == figures["advice"]
     assert texts(page, "#faults tbody tr")[1] == "Dropped: duplicates-1"
     assert texts(page, "#faults tbody td")[-3:] == ["4", "4", "4"]
@@ -41,8 +41,8 @@ def test_the_page_shows_the_figures_and_keeps_data_as_text(report, open_page):
         [c / max(counts) for c in counts], abs=1e-3
     )
 
-    assert texts(page, ".group tbody th")[0] == MARKUP
-    assert MARKUP in texts(page, ".group svg text")
+    assert texts(page, "#group-1 tbody th")[0] == MARKUP
+    assert MARKUP in texts(page, "#group-1 svg text")
     assert "<b>data.jsonl" in texts(page, "header")[0]
     assert "\u202e" not in texts(page, "body")[0]
     open_page(path, width=375)

@@ -25,7 +25,7 @@ def flat(rows):
 
 
 def read_as_documented(folder):
-    """An independent reader, written from docs/format.md."""
+    """An independent reader, written from docs/formats.md."""
     for pack in pq.read_table(folder / "train").to_pylist():
         for tokens, lengths, parents, pairs in zip(*pack.values(), strict=True):
             starts = [sum(lengths[:index]) for index in range(len(lengths))]

@@ -1,6 +1,7 @@
 import pytest
 
-from prefdata.sources import survey
+from prefdata.recognition import survey
+from prefdata.support.keywords import in_a_command
 
 
 @pytest.fixture
@@ -9,3 +10,10 @@ def warnings(monkeypatch):
     said = []
     monkeypatch.setattr(survey.logger, "warning", lambda text, *parts: said.append(text % parts))
     return said
+
+
+@pytest.fixture(autouse=True)
+def flags():
+    """Messages name flags here, as in a command, since these tests follow what is offered."""
+    with in_a_command():
+        yield

@@ -2,7 +2,7 @@ import re
 import shlex
 
 from prefdata.cli import COMMANDS, build_parser
-from prefdata.support.settings import load
+from prefdata.support.flags import load
 from tests.support import texts
 
 Q, GOOD, BAD, FAIR = "Where is Oslo?", "In Norway, of course.", "Near Rome, maybe.", "Up north."
@@ -23,4 +23,4 @@ def offers_in(message):
 
 def read_with_flags(path, flags):
     arguments = build_parser().parse_args(["inspect", str(path), *flags])
-    return texts(load(COMMANDS["inspect"], arguments).reading.read())
+    return texts(load(COMMANDS["inspect"], arguments).selection.reading.read())

@@ -14,13 +14,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import prefdata
-from prefdata.sources import columnar
-from prefdata.sources.delimited import delimited_rows
-from prefdata.sources.json_text import json_rows
-from prefdata.sources.options import ReadOptions
-from prefdata.sources.rows import TEXT_ROWS
-from prefdata.sources.survey import survey
-from prefdata.sources.values import decoded
+from prefdata.io.delimited import delimited_rows
+from prefdata.io.json_text import json_rows
+from prefdata.io.rows import TEXT_ROWS
+from prefdata.io.values import decoded
+from prefdata.layouts.options import ReadOptions
+from prefdata.reading import columnar
+from prefdata.recognition.survey import survey
 from tests.sources.support import both_ways
 from tests.sources.test_advice import REFUSALS, WARNINGS
 from tests.sources.test_formats import FILES

@@ -52,8 +52,8 @@ def test_configs_and_splits(hub):
     )
     assert not any(SFT in request for request in hub.requests)
     cases = {
-        "prompts('owner/set')": "--config",
-        "prompts('owner/set', config='en')": "pass --split train_prefs",
+        "prompts('owner/set')": "config=NAME",
+        "prompts('owner/set', config='en')": 'pass split="train_prefs"',
         "prompts('owner/set', config='both')": [*SHARDS, SFT],
         "prompts('owner/set:config=en,split=train_prefs[1:]')": SHARDS[1:],
         "prefdata.read().exclude_prompts('owner/set')": "add :config=NAME",
@@ -81,10 +81,10 @@ def test_splits_with_no_card(hub):
     hub.add("owner/plain", files("a/train.jsonl", "b/train.jsonl", "dev.jsonl"))
     hub.add("owner/numbers", {"rows.csv": "prompt,chosen,rejected\n007,a,b\n"})
     cases = {
-        "prompts('owner/set')": "pass --split train_prefs",
+        "prompts('owner/set')": 'pass split="train_prefs"',
         "prompts('owner/set', split='train_prefs')": ["train_prefs.jsonl"],
         "prompts('owner/set', split='train[:5]')": "would mix",
-        "prompts('owner/shards')": "pass --split train_prefs",
+        "prompts('owner/shards')": 'pass split="train_prefs"',
         "prompts('owner/shards', split='train_prefs')": SHARDS,
         "prompts('owner/plain')": ["a/train.jsonl", "b/train.jsonl"],
         "prompts('owner/plain', split='validation')": ["dev.jsonl"],

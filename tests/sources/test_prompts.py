@@ -4,7 +4,7 @@ import pytest
 
 import prefdata
 from prefdata.engine.plan import Plan
-from prefdata.sources.options import ReadOptions
+from prefdata.layouts.options import ReadOptions
 from prefdata.sources.selection import Selection
 from tests.sources.support import BAD, GOOD, RIGHT, Q
 from tests.sources.test_known_sets import SETS
@@ -33,7 +33,7 @@ def test_a_question_beside_its_whole_conversation_keeps_the_earlier_turns(ending
 
 
 def test_a_conversation_that_adds_nothing_is_still_read_by_columns(monkeypatch):
-    monkeypatch.setattr("prefdata.sources.reading.read_rows", None)
+    monkeypatch.setattr("prefdata.reading.pairs.read_rows", None)
     rows = [pair(Q, GOOD, BAD, messages=[user(Q), assistant(GOOD)])]
     assert texts(prefdata.read(rows)) == [RIGHT]
 

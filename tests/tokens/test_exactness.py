@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import prefdata
-from prefdata.conversation import as_dict, from_stored
+from prefdata.table.conversation import as_dict, from_stored
 from prefdata.tokens import encoder
 from tests.support import (
     CHATML,

@@ -75,8 +75,7 @@ def test_a_folder_has_no_revisions_but_may_have_the_sign_in_its_name(toy_tokeniz
 def test_mistral_common_is_refused_by_name(monkeypatch):
     backend = type("MistralCommonBackend", (), {})
     monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", lambda *_, **__: backend())
-    with pytest.raises(PrefdataError, match="through mistral-common"):
-        describe("owner/model", None)
+    assert b"through mistral-common" in describe("owner/model", "")
 
 
 @pytest.mark.slow
@@ -160,4 +159,4 @@ def test_system_text_that_is_lost_is_counted(tmp_path, toy_tokenizer, warned, sy
 
 def test_a_template_that_ends_no_reply_is_named(tmp_path, toy_tokenizer, warned):
     with_template(tmp_path, toy_tokenizer, WHILE_LAST, "")
-    assert [w for w in warned if "no ending" in w and "--chat-template" in w]
+    assert [w for w in warned if "no ending" in w and "chat_template" in w]

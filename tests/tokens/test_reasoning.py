@@ -197,7 +197,7 @@ def test_a_bias_in_reasoning_that_poet_leaves_is_reported_and_the_remedy_removes
         "stays" in w for w in warned
     )
     pairs.tokenize(SMOL).poet().collect()
-    assert "longer in 60 pairs and shorter in 10, so that bias stays. Add --balance" in warned[-1]
+    assert "longer in 60 pairs and shorter in 10, so that bias stays. Add balance()" in warned[-1]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
 
 import prefdata
-from prefdata.conversation import Message, as_dict
+from prefdata.table.conversation import Message, as_dict
 from prefdata.tokens.renderer import Extras, Renderer, TemplateRefusal
 from prefdata.tokens.template import TEMPLATE_DATE, ChatTemplate
 from tests.support import CHATML, pair, random_pairs, trl_template

@@ -286,7 +286,7 @@ def test_rated_rollouts_are_paired_by_their_opening():
         for r in rows
         for n, side in enumerate(SIDES)
     ]
-    with pytest.raises(PrefdataError, match="--column response=NAME --column prompt="):
+    with pytest.raises(PrefdataError, match='"response": "NAME", "prompt": ""'):
         read(rated).collect()
     columns = {"response": "messages", "score": "reward", "prompt": ""}
     paired = prefdata.read(rated, columns=columns, responses="trajectory").collect()

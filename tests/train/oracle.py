@@ -81,7 +81,7 @@ def meets_its_limit(pair, side):
 
 
 def slope(name, pair, beta):
-    """As docs/objectives.md gives it for each objective."""
+    """As docs/training.md gives it for each objective."""
     n = sum(len(own_places(pair, side)) for side in SIDES) / 2
     sigmoid = torch.tensor(1.0).sigmoid().item()
     return {"simpo": 2 * sigmoid * 2 / n, "ipo": 2 / (0.1 * n), "dpo_norm": 5 / n}.get(name, beta)

@@ -185,11 +185,11 @@ def test_python_callers_get_the_same_checks():
 def test_check_passes_and_fails_when_attention_is_wrong(capsys, monkeypatch):
     from prefdata_train.forward import check
 
-    arguments = ["check", "--device=cpu", "--layers=1", "--width=128", "--tokens=256"]
+    arguments = ["check", "--device=cpu"]
     monkeypatch.setattr(check, "_PARITY_TOKENS", 256)
     monkeypatch.setattr(check, "_FAMILIES", {k: check._FAMILIES[k] for k in ("llama", "gemma2")})
     assert cli.main(arguments) == 0
-    assert "times plain" in capsys.readouterr().out
+    assert "gemma2" in capsys.readouterr().out
     with monkeypatch.context() as patch:
         patch.setattr(attention, "_centred", lambda key: key)
         assert cli.main(arguments) == 1

@@ -67,14 +67,14 @@ def test_bf16_keeps_fp32_master_weights_and_stays_near_fp32(fit, zero):
 @pytest.mark.parametrize(
     ("own", "settings", "reason"),
     [
-        ('{"gradient_accumulation_steps": 4}', {}, "use --batch-size"),
-        ('{"optimizer": {"type": "AdamW"}}', {}, "use --learning-rate"),
-        ('{"fp16": {"enabled": true}}', {}, "use --precision"),
-        ('{"zero_optimization": {"stage": 3}}', {"zero": 2}, "--zero disagrees"),
-        ('{"bf16": {"enabled": true}}', {"precision": "fp32"}, "--precision disagrees"),
+        ('{"gradient_accumulation_steps": 4}', {}, "use `batch_size`"),
+        ('{"optimizer": {"type": "AdamW"}}', {}, "use `learning_rate`"),
+        ('{"fp16": {"enabled": true}}', {}, "use `precision`"),
+        ('{"zero_optimization": {"stage": 3}}', {"zero": 2}, "`zero` disagrees"),
+        ('{"bf16": {"enabled": true}}', {"precision": "fp32"}, "`precision` disagrees"),
         ('{"zero_optimization": {"stagee": 3}}', {}, "DeepSpeed refuses.*stagee"),
         ('{"zero_optimization": 3}', {}, "must be a JSON object"),
-        ("{}", {"zero": 0, "offload_optimizer": True}, "needs --zero 1"),
+        ("{}", {"zero": 0, "offload_optimizer": True}, "needs zero=1"),
         ("{", {}, "Cannot read"),
     ],
 )

@@ -16,9 +16,9 @@ import prefdata
 import prefdata_train
 from prefdata_train.cli import main
 from prefdata_train.config import FitSettings
-from prefdata_train.evaluation import loading
 from prefdata_train.families import loader_for
 from prefdata_train.forward.scorer import Scorer
+from prefdata_train.inference import loading
 from prefdata_train.model import choose_trained_parts
 from tests.train import oracle, tiny
 
@@ -174,7 +174,7 @@ def test_lora_on_experts_gives_one_result_at_any_zero_stage(fit, tmp_path, famil
 def test_lora_adapts_experts_that_are_named_except_under_zero_3(fit, tmp_path):
     start = tiny.save_model(tmp_path / "start", "qwen3_moe", moe_intermediate_size=8, **EXPERTS)
     settings = {"model": start, "lora_rank": 2, "lora_targets": ["gate_proj", "up_proj"]}
-    with pytest.raises(prefdata.PrefdataError, match="Pass --zero 2"):
+    with pytest.raises(prefdata.PrefdataError, match="Pass zero=2"):
         fit("plain", zero=3, **settings)
     adapted = load_file(fit("plain", zero=2, **settings) / "model/adapter_model.safetensors")
     assert any("experts.lora_B" in name and value.any() for name, value in adapted.items())

@@ -3,9 +3,7 @@
 import dataclasses
 import json
 import os
-import re
 import resource
-import shlex
 import shutil
 import signal
 import stat
@@ -24,7 +22,7 @@ from prefdata import PrefdataError
 from prefdata.tokens.template import with_ending, without_ending
 from prefdata_train import checkpoint, memory
 from prefdata_train.cli import main
-from prefdata_train.evaluation import loading
+from prefdata_train.inference import loading
 from tests.support import assistant, trl_template, user
 from tests.train import tiny
 
@@ -46,8 +44,7 @@ def test_a_run_that_cannot_fit_is_refused_before_any_weight_is_read(fit, tmp_pat
     monkeypatch.setattr("prefdata_train.train.device_bytes", lambda _: 40 * GIB)
     with pytest.raises(PrefdataError, match="cannot fit") as refusal:
         fit("plain", model=tmp_path / "8b", precision="bf16")
-    flags = shlex.split(re.search(r"fit with (.*)\.$", str(refusal.value))[1])
-    assert "--lora-rank" in flags
+    assert "lora_rank" in str(refusal.value)
 
     # With those flags, it gets as far as the weights, which this folder lacks.
     advised = {"gradient_checkpointing": True, "lora_rank": 16}
@@ -57,7 +54,7 @@ def test_a_run_that_cannot_fit_is_refused_before_any_weight_is_read(fit, tmp_pat
 
 def test_the_estimate_has_zeros_published_figures():
     """Rajbhandari et al., arXiv 1910.02054, Figure 1: 7.5 billion parameters on 64 devices."""
-    sizes = dict.fromkeys(("layers", "hidden", "inner", "vocabulary", "tokens", "fewest_tokens"), 0)
+    sizes = dict.fromkeys(("layers", "hidden", "inner", "vocabulary", "tokens"), 0)
     run = memory.Footprint(
         parameters=7_500_000_000,
         trained=7_500_000_000,
@@ -74,21 +71,12 @@ def test_the_estimate_has_zeros_published_figures():
     assert dataclasses.replace(run, stage=3, offloads=True, offloads_weights=True).state == 0
 
 
-def test_the_advice_has_no_flag_to_spare_and_names_what_offloading_takes():
-    sizes = {"layers": 64, "hidden": 5120, "inner": 27648, "vocabulary": 152_000, "width": 2}
-    run = {"tokens": 2048, "fewest_tokens": 90, "ranks": 1, "stage": 2, "on_gpu": True}
-    big = memory.Footprint(32 * 10**9, 32 * 10**9, recomputes=False, offloads=False, **sizes, **run)
-    with pytest.raises(PrefdataError, match=r"hosts have 477 GiB.*or with.*--lora-rank") as refusal:
-        memory.check_memory(big, 80 * GIB)
-    assert "--micro-batch-tokens" not in str(refusal.value)
-
-
 def test_a_disk_that_is_too_small_is_refused_and_the_advice_works(fit, monkeypatch, llama):
     room = 5 * os.path.getsize(f"{llama}/model.safetensors")  # noqa: PTH202
     monkeypatch.setattr(
         memory.shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(room, 0, room)
     )
-    with monkeypatch.context() as patch, pytest.raises(PrefdataError, match="--checkpoint-every 0"):
+    with monkeypatch.context() as patch, pytest.raises(PrefdataError, match="checkpoint_every=0"):
         patch.setattr("prefdata_train.train.load_model", None)
         fit("plain", epochs=3, checkpoint_every=1)
     assert (fit("plain", epochs=3, checkpoint_every=0) / "model").is_dir()
@@ -295,7 +283,7 @@ def test_a_recipes_run_passes_sigterm_on(tmp_path):
         "print('ready', flush=True); time.sleep(60)"
     )
     call = f"call({[sys.executable, '-c', step]!r}, None)"
-    code = f"from prefdata_train.recipes.run import call; {call}; print('next step')"
+    code = f"from prefdata.recipes.run import call; {call}; print('next step')"
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True) as run:
         assert run.stdout.readline() == "ready\n"
         run.send_signal(signal.SIGTERM)

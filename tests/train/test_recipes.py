@@ -13,7 +13,7 @@ import pytest
 
 import prefdata
 import prefdata_train
-from prefdata.questions import questions_of
+from prefdata.table.questions import questions_of
 from prefdata_train.cli import main
 from tests.evaluation.conftest import server  # noqa: F401
 from tests.support import write_jsonl
@@ -69,7 +69,7 @@ def steps(monkeypatch):
         ran.append(arguments)
         return importlib.import_module(f"{package}.cli").main(arguments)
 
-    monkeypatch.setattr("prefdata_train.recipes.run.call", call)
+    monkeypatch.setattr("prefdata.recipes.run.call", call)
     return ran
 
 

@@ -176,9 +176,9 @@ def test_the_long_probe_for_a_gpu_passes_a_right_layout():
     model = tiny.make_model("llama", max_position_embeddings=512)
     scorer, batch = Scorer(model, "policy", 1024), parity._probe(model.config, parity._STRETCH)
     assert batch.positions.max() > 2 * 128 and len(batch.tokens) > 4 * 128
-    with parity._nudged(model) as nudge:
+    with parity._input_gradient(model) as inputs:
         scorer.use("plain")
-        probe = parity._Probe(scorer, batch, nudge)
+        probe = parity._Probe(scorer, batch, inputs)
         scorer.use("segments")
         assert probe.difference() is None
         model.lm_head.weight.data *= 2

@@ -209,7 +209,7 @@ def test_a_lack_of_memory_is_not_taken_for_a_mismatch(monkeypatch, fit, warnings
 
     monkeypatch.setattr(SegmentForest, "attend", attend)
     with pytest.raises(
-        prefdata.PrefdataError, match=r"ran out of memory.*--gradient-checkpointing"
+        prefdata.PrefdataError, match=r"ran out of memory.*gradient_checkpointing=True"
     ):
         fit("plain")
     assert not warnings

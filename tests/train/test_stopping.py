@@ -168,12 +168,12 @@ def test_the_ending_shift_is_that_of_the_saved_model(fit, prepared, llama, objec
     ("ending", "eos", "reason"),
     [
         ("\n", "keep", "no token at which generation stops"),
-        ("\n</s>", "drop", "without --poet-eos"),
+        ("\n</s>", "drop", "without poet.eos"),
     ],
 )
 def test_the_stop_term_is_refused_where_no_end_is_known(fit, prepared, ending, eos, reason):
     folder = prepared(ending, eos)
-    with pytest.raises(PrefdataError, match=f"{reason}.*pass --stop-weight 0"):
+    with pytest.raises(PrefdataError, match=f"{reason}.*pass stop_weight=0"):
         fit(folder)
     metrics = tiny.metrics_of(fit(folder, stop_weight=0))[-1]
     assert ("eval_ending_shift" in metrics) == (eos == "drop")
@@ -197,7 +197,7 @@ def test_a_new_reward_model_refuses_stored_shards_with_mixed_endings(fit, prepar
     manifest = json.loads((folder / "manifest.json").read_text())
     del next(step for step in manifest["recipe"] if step["step"] == "poet")["revision"]
     (folder / "manifest.json").write_text(json.dumps(seal(manifest)))
-    with pytest.raises(PrefdataError, match="Prepare the data again with --overwrite"):
+    with pytest.raises(PrefdataError, match="Prepare the data again with overwrite=True"):
         fit(folder, objective="reward")
 
 

@@ -168,14 +168,14 @@ def test_weights_reach_the_shards_and_the_pairs_made_from_them(rows, toy_tokeniz
         assert row["weight"] == given[row["id"]] * (0.5 if row["kind"] == "rc_rejected" else 1)
 
     plain = pairs.tokenize(toy_tokenizer).pack().write(tmp_path / "plain")
-    with pytest.raises(PrefdataError, match="ignore-weights"):
+    with pytest.raises(PrefdataError, match="ignore_weights=True"):
         prefdata.export(plain, format="trl-dpo", out=tmp_path / "for-trl")
 
 
 def test_weights_that_would_be_lost_are_spoken_of(rows, toy_tokenizer, tmp_path, warned):
     pairs = prefdata.read([row | {"weight": 2} for row in rows[:9]])
     for lose, said in (
-        (lambda: pairs.tokenize(toy_tokenizer).collect(), "--weight weight"),
+        (lambda: pairs.tokenize(toy_tokenizer).collect(), 'weight("weight")'),
         (lambda: pairs.weight("weight").to_dataset(), "other trainers"),
         (lambda: pairs.weight("weight").write(tmp_path / "pairs.jsonl"), "other trainers"),
     ):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import prefdata
 from prefdata import PrefdataError, transforms
-from prefdata.questions import questions_of
+from prefdata.table.questions import questions_of
 from tests.support import assistant, drops, pair, random_pairs, texts, user, words_in
 
 ROWS = random_pairs(600)

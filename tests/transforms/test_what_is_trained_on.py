@@ -9,7 +9,7 @@ import pytest
 import prefdata
 from prefdata import PrefdataError, transforms
 from prefdata.cli import main
-from prefdata.white_space import trimmed
+from prefdata.table.white_space import trimmed
 from tests.support import (
     WORDS,
     assistant,

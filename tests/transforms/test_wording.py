@@ -102,7 +102,7 @@ CODE = "def f(x):\n    return {k: v ** 2 for k, v in x.items() if k > 0 or v < 0
 def test_english_wording_on_other_data_is_warned_of(warned, rows, warns):
     prefdata.read(rows).rcbt().collect()
     prefdata.evalset("length", rows).collect()
-    assert sum("--wording-less" in warning for warning in warned) == 2 * warns
+    assert sum("wording=" in warning for warning in warned) == 2 * warns
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_english_wording_on_other_data_is_warned_of(warned, rows, warns):
 )
 def test_on_real_data(real_data, warned, file, warns):
     prefdata.read(real_data / "pairs" / file).lift().counts()
-    assert any("--wording-less" in warning for warning in warned) == warns
+    assert any("wording=" in warning for warning in warned) == warns
 
 
 def test_a_set_made_in_python_takes_the_wording_of_its_folder(toy_tokenizer, tmp_path):

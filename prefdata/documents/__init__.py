@@ -1,0 +1,1 @@
+"""What is shown to people, drawn as text, HTML or Markdown."""

@@ -1,0 +1,138 @@
+"""OpenAssistant's ranked replies: as flat messages with parents, or as trees."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from prefdata.io.limits import MAX_NESTING, BadRow
+from prefdata.io.values import decoded, label_of, number_of, text_of
+from prefdata.layouts.base import Layout, NoPair, Outcome, Pair, Record, Row
+from prefdata.layouts.ranked import pick_pairs
+from prefdata.table.conversation import Conversation, Message
+
+_MESSAGE_ROLES = ("message_id", "parent_id", "text", "role", "rank", "deleted")
+
+
+def _message(node: Record) -> Message:
+    role = label_of(node.get("role"))
+    if role not in ("prompter", "user", "assistant"):
+        raise BadRow(f"it has a message with the unknown role {role[:40]!r}")
+    return Message(
+        "assistant" if role == "assistant" else "user", text_of(node.get("text"), "`text`")
+    )
+
+
+def _is_deleted(node: Record) -> bool:
+    return label_of(node.get("deleted")) in ("true", "1")
+
+
+def _score(node: Record) -> float | None:
+    rank = number_of(node.get("rank"), "`rank`")
+    return None if rank is None or _is_deleted(node) else -rank
+
+
+def _pick(scores: list[float | None], pairing: str | None) -> list[tuple[int, int]]:
+    """By default rank 0 against rank 1, as in the Rc-BT paper: rank 2 stands in for neither."""
+    if pairing in ("best-worst", "all"):
+        return pick_pairs(scores, pairing)
+    return pick_pairs([score if score in (0, -1) else None for score in scores], "top-two")
+
+
+def _join_messages(rows: Sequence[Row]) -> list[Outcome]:
+    """A pair belongs to the row of its chosen reply. Every other row is in it, or has a reason."""
+    nodes = [{role: row.get(role) for role in _MESSAGE_ROLES} for row in rows]
+    outcomes: list[Outcome] = [NoPair("not_in_a_ranked_pair")] * len(rows)
+    messages: dict[int, Message] = {}
+    row_of: dict[str, int] = {}
+    replies: dict[str, list[int]] = defaultdict(list)
+    for index, node in enumerate(nodes):
+        try:
+            message, node["score"] = _message(node), _score(node)
+            node["parent_id"] = text_of(node["parent_id"], "`parent_id`")
+            if _is_deleted(node):
+                raise NoPair("deleted")
+            if row_of.setdefault(text_of(node["message_id"], "`message_id`"), index) != index:
+                raise NoPair("repeated_message_id")
+        except (BadRow, NoPair) as error:
+            outcomes[index] = error
+            continue
+        messages[index] = message
+        replies[node["parent_id"]].append(index)
+
+    def ancestors(parent_id: str) -> list[int]:
+        path: list[int] = []
+        while parent_id:
+            if parent_id not in row_of or len(path) > MAX_NESTING:
+                raise NoPair("parent_missing_or_deleted")
+            path.append(row_of[parent_id])
+            parent_id = nodes[path[-1]]["parent_id"]
+        return path[::-1]
+
+    options = rows[0].options
+    pairs: dict[int, list[Pair]] = {}
+    for parent_id, siblings in replies.items():
+        try:
+            path = ancestors(parent_id)
+            if len(path) > 1 and options.turns == "first":
+                raise NoPair("later_turn")
+            if not path or messages[path[-1]].role != "user":
+                continue
+            picks = _pick([nodes[i]["score"] for i in siblings], options.pairing)
+        except (BadRow, NoPair) as error:
+            for index in siblings:
+                outcomes[index] = error
+            continue
+        prompt = tuple(messages[index] for index in path)
+        for chosen, rejected in ((siblings[a], siblings[b]) for a, b in picks):
+            for index in (*path, chosen, rejected):
+                pairs.setdefault(index, [])
+            pairs[chosen].append(Pair(prompt, (messages[chosen],), (messages[rejected],)))
+    return [pairs.get(index, outcome) for index, outcome in enumerate(outcomes)]
+
+
+def _tree_pairs(row: Row) -> list[Pair]:
+    def walk(node: Any, history: Conversation) -> Iterator[Pair]:
+        replies = node.get("replies") or [] if isinstance(node, dict) else None
+        if not (isinstance(replies, list) and all(isinstance(reply, dict) for reply in replies)):
+            raise BadRow(f"{row.name('tree')} is not a message with `replies`")
+        if _is_deleted(node):
+            return
+        prompt = (*history, _message(node))
+        try:
+            scores = [_score(reply) for reply in replies] if prompt[-1].role == "user" else []
+            for a, b in _pick(scores, row.options.pairing):
+                yield Pair(prompt, (_message(replies[a]),), (_message(replies[b]),))
+        except NoPair:
+            pass
+        if row.options.turns == "all":
+            for reply in replies:
+                yield from walk(reply, prompt)
+
+    if "replies" in row.fields:  # The row is itself the first message.
+        root = row.record | {"replies": decoded(row.get("replies"), row.name("replies"))}
+    else:
+        root = decoded(row.get("tree"), row.name("tree"))
+    pairs = list(walk(root, ()))
+    if not pairs:
+        raise NoPair("fewer_than_two_ranked_responses")
+    return pairs
+
+
+LAYOUTS = [
+    Layout(
+        name="oasst-messages",
+        roles={role: (role,) for role in _MESSAGE_ROLES},
+        needs=[("message_id", "text", "role")],
+        join=_join_messages,
+        kept=("message_id", "parent_id"),
+        order=4,
+    ),
+    Layout(
+        name="oasst-trees",
+        roles={"tree_id": ("message_tree_id",), "tree": ("prompt",), "replies": ()},
+        needs=[("tree_id", "tree"), ("replies",)],
+        pairs=_tree_pairs,
+        kept=("tree_id",),
+        order=3,
+    ),
+]

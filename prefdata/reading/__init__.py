@@ -1,0 +1,1 @@
+"""From the rows of a piece to a table of pairs."""

@@ -1,0 +1,184 @@
+"""Read a batch row by row, through its layouts, and account for every row."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from prefdata.io.limits import Ambiguous, BadRow
+from prefdata.io.rows import BATCH_ROWS, TEXT_ROWS, SourceRow, bad_row_error
+from prefdata.io.values import InexactNumber
+from prefdata.layouts import Binding, bind
+from prefdata.layouts.base import NoPair, Outcome, Pair, Row, Tie
+from prefdata.layouts.options import ReadOptions
+from prefdata.reading.pieces import Piece
+from prefdata.support.spans import Ints
+from prefdata.support.tally import Tally
+from prefdata.table.other_columns import check_column_count, column_of
+from prefdata.table.schema import PAIRS_OF_ROW, PROMPT_MAY_END_AT, SCORE_LEAD, messages_column
+
+_KEPT_TEXT_BYTES = 1 << 20
+
+
+class Columns(NamedTuple):
+    """The pairs of a batch."""
+
+    rows: Ints  # The row of the batch that each came from.
+    pairs: dict[str, pa.Array]
+    others: dict[str, pa.Array]
+
+
+class Read(NamedTuple):
+    row: SourceRow
+    binding: Binding | None
+    outcome: Outcome
+    waiting: Row | None = None  # For the rows that it refers to, and with no outcome yet.
+
+
+class Batch(NamedTuple):
+    rows: pa.RecordBatch
+    first: int  # Its first row's number in its piece.
+    reads: Iterable[Read]
+
+
+def read_rows(
+    piece: Piece, whole: Batch, options: ReadOptions, tally: Tally, ties: list[Pair]
+) -> Iterator[Columns]:
+    """In parts, since one row can give thousands of pairs."""
+    pairs: list[Pair] = []
+    rows: list[int] = []
+    others: list[dict[str, Any]] = []
+    unused: dict[str, list[tuple[SourceRow, str | None]]] = {}
+    batch, first, reads = whole
+    for row, binding, outcome, _ in reads:
+        tally.rows_in += 1
+        if isinstance(outcome, Tie) and outcome.pair:
+            ties.append(outcome.pair)
+        if isinstance(outcome, NoPair):
+            unused.setdefault(str(outcome), []).append((row, None))
+        elif isinstance(outcome, Exception):
+            if options.on_bad_row == "stop" or isinstance(outcome, Ambiguous):
+                raise bad_row_error(piece.place(row), outcome)
+            unused.setdefault("bad_row", []).append((row, str(outcome)))
+        elif not outcome:
+            tally.count("set_aside", "part_of_another_rows_pair")
+        elif binding and isinstance(row.record, dict):
+            tally.count("added", "further_pairs_of_a_row", len(outcome) - 1)
+            pairs += (
+                outcome if len(outcome) == 1 else (p._replace(of_row=len(outcome)) for p in outcome)
+            )
+            rows += [row.index - first] * len(outcome)
+            others += [{name: row.record[name] for name in binding.others}] * len(outcome)
+        while len(pairs) > BATCH_ROWS:
+            part = slice(BATCH_ROWS)
+            yield _as_columns(batch, pairs[part], rows[part], others[part], tally)
+            del pairs[part], rows[part], others[part]
+    for reason, entries in unused.items():
+        _record(reason, entries, piece, tally)
+    yield _as_columns(batch, pairs, rows, others, tally)
+
+
+def _as_columns(
+    batch: pa.RecordBatch,
+    pairs: list[Pair],
+    rows: list[int],
+    others: list[dict[str, Any]],
+    tally: Tally,
+) -> Columns:
+    for change in filter(None, (pair.change for pair in pairs)):
+        tally.count("changed", change)
+    names = dict.fromkeys(name for row_others in others for name in row_others)
+    check_column_count(len(names))
+    if batch.schema == TEXT_ROWS:
+        columns = {
+            name: column_of([row_others.get(name) for row_others in others]) for name in names
+        }
+    else:
+        columns = {name: batch[name].take(rows) for name in names}
+    return columns_of(pairs, rows, columns)
+
+
+def columns_of(pairs: list[Pair], rows: list[int], others: dict[str, pa.Array]) -> Columns:
+    columns = {
+        "prompt": messages_column([pair.prompt for pair in pairs]),
+        "chosen": messages_column([pair.chosen for pair in pairs]),
+        "rejected": messages_column([pair.rejected for pair in pairs]),
+        SCORE_LEAD: pa.array([pair.score_lead for pair in pairs], pa.float64()),
+    }
+    if any(pair.of_row for pair in pairs):
+        columns[PAIRS_OF_ROW] = pa.array([pair.of_row for pair in pairs], pa.int32())
+    if any(pair.may_end_at for pair in pairs):
+        columns[PROMPT_MAY_END_AT] = pa.array([pair.may_end_at for pair in pairs], pa.string())
+    if any(pair.tools for pair in pairs):
+        columns["tools"] = pa.array([pair.tools for pair in pairs], pa.string())
+    for name in dict.fromkeys(name for pair in pairs if pair.columns for name in pair.columns):
+        while name in others:  # The user's column of that name stays, under another.
+            others = {
+                f"source_{key}" if key.endswith(name) else key: c for key, c in others.items()
+            }
+        others[name] = column_of([(pair.columns or {}).get(name) for pair in pairs])
+    return Columns(np.array(rows, np.int64), columns, others)
+
+
+def read_each(rows: Iterable[SourceRow], piece: Piece, options: ReadOptions) -> Iterator[Read]:
+    bindings: dict[tuple[str, ...], Binding] = {}
+    for row in rows:
+        binding = None
+        outcome: Outcome
+        try:
+            if isinstance(row.record, BadRow):
+                raise row.record
+            names = tuple(row.record)
+            binding = bindings.get(names) or bindings.setdefault(names, bind(names, options))
+            if pairs := binding.layout.pairs:
+                try:
+                    outcome = list(
+                        pairs(Row(row.record, binding.fields, piece.conventions, options))
+                    )
+                except InexactNumber:
+                    exact = row.with_written_numbers()
+                    outcome = list(pairs(Row(exact, binding.fields, piece.conventions, options)))
+            elif piece.is_whole_file:
+                exact = row.with_written_numbers()
+                yield Read(row, binding, (), Row(exact, binding.fields, piece.conventions, options))
+                continue
+            else:
+                raise Ambiguous(
+                    f"rows in the layout {binding.layout.name} need a file of their own"
+                )
+        except (BadRow, NoPair) as error:
+            outcome = error.with_traceback(None)
+        yield Read(row, binding, outcome)
+
+
+def joined(pieces: list[list[Batch]]) -> list[list[Batch]]:
+    """Give each waiting row its outcome, whichever files hold the rows that it refers to."""
+    pieces = [[batch._replace(reads=list(batch.reads)) for batch in own] for own in pieces]
+    waiting: dict[Any, list[Row]] = {}
+    for read in (read for own in pieces for batch in own for read in batch.reads):
+        if read.binding and read.waiting:
+            waiting.setdefault(read.binding.layout.join, []).append(read.waiting)
+    outcomes = {join: iter(join(rows)) for join, rows in waiting.items()}
+
+    def settled(read: Read) -> Read:
+        if not (read.binding and read.waiting):
+            return read
+        return Read(read.row, read.binding, next(outcomes[read.binding.layout.join]))
+
+    return [[b._replace(reads=list(map(settled, b.reads))) for b in own] for own in pieces]
+
+
+def _record(
+    reason: str, entries: list[tuple[SourceRow, str | None]], piece: Piece, tally: Tally
+) -> None:
+    texts = [row.raw[:_KEPT_TEXT_BYTES] if detail and row.raw else None for row, detail in entries]
+    files, numbers = piece.origins(np.array([row.index for row, _ in entries]))
+    known = {
+        "file": files.to_pylist(),
+        "line": [row.line for row, _ in entries],
+        "row": numbers.tolist(),
+        "detail": [detail for _, detail in entries],
+        "text": [text and text.decode(errors="backslashreplace") for text in texts],
+    }
+    tally.record(reason, len(entries), known)

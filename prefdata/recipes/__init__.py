@@ -1,0 +1,1 @@
+"""From a recipe to the commands of both programs. The trainer describes its own to us."""

@@ -1,0 +1,112 @@
+"""Numbers that the user brings: a measure of each reply, and a weight for each pair."""
+
+import logging
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from prefdata.errors import PrefdataError, require
+from prefdata.formats.context import Context
+from prefdata.formats.packs import SIDES
+from prefdata.steps.expressions import Expression, evaluate, row_expression
+from prefdata.steps.settings import TokenizeSettings
+from prefdata.steps.tokenize import tokenize_pairs
+from prefdata.support.spans import Floats, Spans, numbers
+from prefdata.support.tally import Tally, place_of
+from prefdata.table.measures import MEASURES, as_numbers
+from prefdata.table.other_columns import free_name
+from prefdata.table.schema import ORDER, weights_of, with_column
+
+logger = logging.getLogger(__name__)
+
+Definition = pl.Expr | str | Callable[[str], Any] | Sequence[pl.Expr | str] | None
+
+# Columns of prefdata's own have these after `chosen_`.
+_TAKEN = {"text", "reasoning", "prompt", "ids", "context", "index", "style", "candidate"}
+_BY_POSITION = re.compile(r"(.*)(?:_a\n\1_b|_?0\n\1_?1|_?1\n\1_?2)", re.IGNORECASE)
+
+
+def parsed_measure(name: str, definition: Definition) -> tuple[Expression, ...]:
+    """One expression of a reply, or one for each side."""
+    require(
+        re.fullmatch(r"[^\W\d]\w*", name) and name not in {*MEASURES, *_TAKEN},
+        f"A measure cannot be called {name!r}. Use letters, digits and _, and none of: "
+        f"{', '.join([*MEASURES, *sorted(_TAKEN)])}.",
+    )
+    if isinstance(definition, pl.Expr | str) or callable(definition):
+        return (row_expression(definition, name),)
+    sides = [f"{side}_{name}" for side in SIDES] if definition is None else definition
+    require(len(sides) == 2, f"Give {name!r} two columns: the chosen side's, then the rejected's.")
+    if _BY_POSITION.fullmatch("\n".join(map(str, sides))):
+        logger.warning(
+            "%s is taken to be of the chosen reply in every row, and %s of the rejected. If they "
+            "follow the replies' places in the file, swap them where the second reply won",
+            *sides,
+        )
+    return tuple(pl.col(each) if isinstance(each, str) else row_expression(each) for each in sides)
+
+
+def add_measure(
+    table: pa.Table, tally: Tally, *, measure: str, expressions: tuple[Expression, ...]
+) -> pa.Table:
+    if len(expressions) == 1:
+        sides = [evaluate(table, expressions, side)[0] for side in SIDES]
+    else:
+        sides = [evaluate(table, [expression])[0] for expression in expressions]
+    values = [as_numbers(table, each) for each in sides]
+    return _with_measure(table, tally, measure, values, pa.float64(), [s.name for s in sides])
+
+
+def count_tokens(
+    table: pa.Table, tally: Tally, settings: TokenizeSettings, **context: Any
+) -> pa.Table:
+    """The tokens that each side is scored on. A pair that `tokenize` would drop has no count."""
+    trial, numbered = Tally(tally.step), with_column(table, ORDER, np.arange(len(table)))
+    tokens = tokenize_pairs(numbered, trial, settings, **context)
+    tally.slow |= trial.slow
+    counts = np.full((len(SIDES), len(table)), np.nan)
+    for side, own in zip(SIDES, counts, strict=True):
+        sizes = Spans.of(tokens[f"{side}_ids"]).sizes
+        own[numbers(tokens[ORDER])] = Context.of(tokens, side).scored(sizes)
+    return _with_measure(table, tally, "tokens", list(counts), pa.int32(), [])
+
+
+def _with_measure(
+    table: pa.Table,
+    tally: Tally,
+    name: str,
+    values: list[Floats],
+    kind: pa.DataType,
+    taken_from: list[str],
+) -> pa.Table:
+    """Other columns of these names stay, with `source_` before them."""
+    for side, own in zip(SIDES, values, strict=True):
+        column = f"{side}_{name}"
+        if column in table.column_names and column not in taken_from:
+            table = table.rename_columns({column: free_name(column, table.column_names, {column})})
+            tally.count("changed", f"column_{column}_renamed", len(table))
+        table = with_column(table, column, pa.array(own, mask=np.isnan(own)).cast(kind))
+    return table
+
+
+def weigh_pairs(table: pa.Table, tally: Tally, *, expression: Expression) -> pa.Table:
+    """Multiply each pair's weight. There, `weight` is the user's column, which reading renamed."""
+    seen = table.select([name for name in table.column_names if name != "weight"])
+    if "source_weight" in seen.column_names:
+        seen = seen.append_column("weight", seen["source_weight"])
+    (given,) = evaluate(seen, [expression])
+    weights = as_numbers(table, given)
+    for row in np.flatnonzero(~(weights >= 0)):
+        problem = (
+            f"missing. Give blanks a weight, as in 'COALESCE({given.name}, 1)'"
+            if np.isnan(weights[row])
+            else f"{weights[row]:g}, and must be 0 or more. Correct it"
+        )
+        raise PrefdataError(f"{place_of(table, row)}: the weight is {problem}.")
+    tally.count("changed", "weight", ((weights != 1) & (weights != 0)).sum())
+    table = with_column(table, "weight", weights_of(table) * weights)
+    return tally.drop(table, {"weight_is_zero": weights == 0})

@@ -1,1 +1,0 @@
-"""`run`: turn a recipe into commands of both programs."""

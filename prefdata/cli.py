@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from prefdata.commands import evalset, export, inspect, judge, prepare, report, show, verify
-from prefdata.support.flags import add_commands, load
+from prefdata.support.flags import add_commands, load, parsed
 from prefdata.support.process import ONE_THREAD, import_arrow_without_pandas
 from prefdata.support.terminal import on_sigterm, run_command
 from prefdata.support.version import __version__
@@ -22,7 +22,9 @@ COMMANDS = {name: module.Settings for name, module in _MODULES.items()}
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="prefdata",
-        description="Remove length bias from preference data, and pack it for training.",
+        description="Remove length bias from preference data, and pack it for training.\n\n"
+        "  prefdata inspect pairs.jsonl\n"
+        "  prefdata prepare pairs.jsonl --tokenizer MODEL --poet --out shards",
     )
     parser.add_argument("--version", action="version", version=f"prefdata {__version__}")
     add_commands(parser, COMMANDS)
@@ -30,7 +32,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
+    arguments = parsed(build_parser(), argv)
     if "polars" not in sys.modules:
         os.environ.update(ONE_THREAD | os.environ)
         import_arrow_without_pandas()

@@ -122,9 +122,6 @@ class Pipeline:
 class Rows(Pipeline):
     """A pipeline whose rows are pairs, and so have an order."""
 
-    def head(self, n: int = 5) -> "Rows":
-        raise NotImplementedError
-
     @in_python()
     def __getitem__(self, place: int | slice) -> Any:
         """A pair as a dict, or a list of them. It reads only as far as it must, as `head` does."""
@@ -135,13 +132,14 @@ class Rows(Pipeline):
                 return found[0]
             raise IndexError(f"There is no pair {place}.")
         is_near = place.stop is not None and min(place.start or 0, place.stop, place.step or 1) >= 0
-        table = (self.head(place.stop) if is_near else self).collect()
+        table = self._start(place.stop)[1] if is_near else self.collect()
         return table.take(pa.array(range(len(table))[place], pa.int64())).to_pylist()
 
     @property
+    @in_python()
     def columns(self) -> list[str]:
         """Their names, going by the first rows."""
-        return list(self.head(1).collect().column_names)
+        return list(self._start(1)[1].column_names)
 
     def _repr_html_(self) -> str:
         plan = self._whole_plan()
@@ -162,17 +160,30 @@ class Rows(Pipeline):
     def _head(self, n: int) -> tuple[ReadOptions, Step]:
         """How much of the input gives `n` rows, and the step that keeps those."""
         require(n >= 0, f"head() takes 0 rows or more, not {n}.")
-        plan, n = self._whole_plan(), int(n)
-        wanted = max(_PREVIEWED_ROWS, 2 * n)
-        while not (plan.options.first_rows or plan.needs_all_rows):
-            trial = plan.reading(first_rows=wanted)
+        options = self._plan.options
+        return (options if self._reads_a_set_amount else self._start(n)[0]), _head_step(n)
+
+    @property
+    def _reads_a_set_amount(self) -> bool:
+        return bool(self._plan.options.first_rows or self._plan.needs_all_rows)
+
+    def _start(self, n: int) -> tuple[ReadOptions, pa.Table]:
+        """How much of the input gives `n` rows, and those rows."""
+        plan = self._whole_plan().then(_head_step(n), Step("collect", _detached, output="rows"))
+        wanted = max(_PREVIEWED_ROWS, 2 * int(n))
+        while True:
+            trial = plan if self._reads_a_set_amount else plan.reading(first_rows=wanted)
             with run_to_tables(trial) as tables:
-                counts = tables.result.counts
-            if counts[0]["in"] < wanted or counts[-1]["out"] >= n:
-                plan = trial
+                read, *_, last = tables.result.counts
+                if trial is plan or read["in"] < wanted or last["out"] >= n:
+                    rows = in_input_order(pa.concat_tables(tables.of("rows")))
+                    return trial.options, for_users(rows)
             wanted *= 8
-        census = Census.of(first_places, share_places, n=n)
-        return plan.options, Step("head", take_first, None, {"n": n}, census, selects=True)
+
+
+def _head_step(n: int) -> Step:
+    census = Census.of(first_places, share_places, n=int(n))
+    return Step("head", take_first, None, {"n": int(n)}, census, selects=True)
 
 
 def log_drops(plan: Plan, steps: list[dict[str, Any]]) -> None:

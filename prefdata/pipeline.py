@@ -22,6 +22,7 @@ from prefdata.sources.selection import Selection
 from prefdata.steps.balance import balance_pairs, count_cells, share_cells
 from prefdata.steps.clean import drop_unusable
 from prefdata.steps.expressions import (
+    Expression,
     columns_set_by,
     filter_rows,
     map_rows,
@@ -29,6 +30,7 @@ from prefdata.steps.expressions import (
     runs_python,
     texts_among,
 )
+from prefdata.steps.functions import RowFunction
 from prefdata.steps.lift import add_lift_pairs
 from prefdata.steps.limit import apply_limit
 from prefdata.steps.near import (
@@ -115,6 +117,7 @@ class Pairs(Rows):
         ("poet", "pack", "to_trl"), "works on tokens. Call tokenize(MODEL) first"
     )
 
+    @checked
     def inspect(self, **settings: Any) -> Any:
         """`prefdata.inspect` of these pairs."""
         return import_module("prefdata").inspect(self, **settings)
@@ -151,7 +154,11 @@ class Pairs(Rows):
 
         A function gets a pair as a dict, with `chosen_text`, `chosen_words` and so on beside it.
         """
-        parsed = row_expression(condition, "keep" if callable(condition) else None)
+        parsed: Expression
+        if callable(condition):
+            parsed = RowFunction(condition, "keep", is_a_test=True)
+        else:
+            parsed = row_expression(condition)
         step = Step("filter", filter_rows, context={"condition": parsed}, selects=True)
         return Pairs(self._plan.then(dataclasses.replace(step, runs_once=runs_python([parsed]))))
 

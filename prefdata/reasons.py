@@ -39,10 +39,12 @@ _OF_READING = {
         "have equal scores", "To trust the labels all the same, pass --keep-equal-scores"
     ),
     "fewer_than_two_ranked_responses": Reason("have no second reply with a rank or a score"),
-    "not_in_a_ranked_pair": Reason("hold a message that is in no pair"),
-    "part_of_another_rows_pair": Reason("hold a message of another row's pair"),
+    "not_in_a_ranked_pair": Reason("hold a message that is in no pair", of="rows"),
+    "part_of_another_rows_pair": Reason("serve as a prompt or a rejected reply", of="rows"),
     "further_pairs_of_a_row": Reason("come from rows that give several pairs"),
-    "later_turn": Reason("come after the first turn", "To pair those too, pass --turns all"),
+    "later_turn": Reason(
+        "come after the first turn", "To pair those too, pass --turns all", of="rows"
+    ),
     "deleted": Reason("are marked as deleted"),
     "parent_missing_or_deleted": Reason("answer a message that is missing"),
     "repeated_message_id": Reason("repeat an earlier message's id"),
@@ -97,19 +99,35 @@ _OF_SELECTING = {
     "train": _chosen("are left for training"),
 }
 _OF_METHODS = {
-    "length_balancing": _chosen("outnumber those that lean the other way in length"),
+    "length_balancing": _chosen("are removed so that longer and shorter replies win equally often"),
     "style_balancing": _chosen(
-        "outnumber those that lean the other way",
+        "are removed so that replies with more and with less of a style win equally often",
         "Balance on fewer measures, or find pairs that go against the bias",
     ),
     "length_gap_too_wide": Reason(
         "were dropped as length_gap_too_wide", "Raise --balance-max-gap", "if most", "pairs", True
     ),
-    "effective_pairs": Reason("is what the weighted pairs are worth"),
+    "effective_pairs": Reason("would teach as much as the weighted ones", of="unweighted pairs"),
     "measure_missing": Reason(
         "lack a value of a measure that is balanced, and count as equal in it", "", "always"
     ),
     "prompt_states_a_length": Reason("ask for a length of their own"),
+    "no_user_turn": Reason("have no turn of a user's to put a limit in"),
+    "prompt_is_rendered": Reason("have a prompt that is rendered already"),
+    "several_turns": Reason("have a side of several turns"),
+    "tool_call": Reason("have a side that calls a tool"),
+    "no_words": Reason("have an answer with no words"),
+    "equal_length": Reason("have two sides of one length"),
+    "chosen_not_shorter": Reason("have a chosen side that is not the shorter"),
+    "chosen_20_words_or_less": Reason("have a chosen side of 20 words or less"),
+    "gap_under_3_words": Reason("have sides that are under 3 words apart"),
+    "gap_too_small": Reason("have sides that are too near in length"),
+    "chosen_too_short": Reason("have a chosen side that is too short for this set"),
+    "no_reference": Reason("have no answer to take a limit from"),
+    "prompt_of_another_row": Reason("repeat an earlier prompt"),
+    "rc_chosen": Reason("prefer a reply with no limit to itself under a limit that it breaks"),
+    "rc_rejected": Reason("prefer a reply under a limit that it meets to itself with no limit"),
+    "rc_both": Reason("keep their label under a limit that both replies meet"),
     "fell_back_to_near": Reason("were drawn near, as the data offered none", of="limits"),
     "not_in_english": Reason(
         "are not in English, and the length instruction is",

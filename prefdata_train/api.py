@@ -11,7 +11,7 @@ from prefdata.recipes.run import RunSettings, run_recipe
 from prefdata.support.arguments import keywords_of, plain
 from prefdata.support.settings import convert
 from prefdata.tokens.template import LoadedTokenizer
-from prefdata_train.arguments import Model, Prepared, StrPath, settings_for
+from prefdata_train.arguments import Model, Shards, StrPath, settings_for
 from prefdata_train.config import FitSettings, require_train_extra
 from prefdata_train.inference.settings import GenerateSettings, ScoreSettings
 from prefdata_train.objectives import OBJECTIVES, Objective
@@ -30,7 +30,7 @@ TRAINER = Trainer(
 
 @keywords_of(FitSettings)
 def fit(
-    shards: StrPath | Prepared,
+    shards: StrPath | Shards,
     *,
     objective: "str | Objective" = FitSettings.objective,
     **settings: Any,
@@ -40,7 +40,7 @@ def fit(
     `model` and `out` are required. `objective` is a name, or an `Objective` that holds a loss of
     your own.
     """
-    folder = os.fspath(shards.folder if isinstance(shards, Prepared) else shards)
+    folder = os.fspath(shards.folder if isinstance(shards, Shards) else shards)
     checked = convert(settings | {"shards": folder}, FitSettings, "Settings")
     require_train_extra()
     from prefdata_train.train import train

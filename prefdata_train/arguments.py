@@ -22,7 +22,7 @@ class Model(Protocol):
 
 
 @runtime_checkable
-class Prepared(Protocol):
+class Shards(Protocol):
     """What `write` and `prefdata.open_shards` return."""
 
     @property

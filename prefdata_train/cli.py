@@ -10,7 +10,7 @@ from typing import Any
 
 from prefdata.errors import import_extra
 from prefdata.recipes.run import RunSettings, run_recipe
-from prefdata.support.flags import add_commands, load
+from prefdata.support.flags import add_commands, load, parsed
 from prefdata.support.terminal import run_command
 from prefdata.support.version import __version__
 from prefdata_train.api import TRAINER, fit
@@ -72,7 +72,9 @@ COMMANDS = {name: settings for name, (settings, _) in _COMMANDS.items()}
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="prefdata-train",
-        description="Train on the shards that `prefdata prepare` wrote, and evaluate models.",
+        description="Train on the shards that `prefdata prepare` wrote, and evaluate models.\n\n"
+        "  prefdata-train fit shards --model MODEL --objective dpo --out run\n"
+        "  prefdata-train score run/model sets.parquet --out scores.parquet",
     )
     parser.add_argument("--version", action="version", version=__version__)
     parser.add_argument("--local_rank", help=argparse.SUPPRESS)  # From the `deepspeed` launcher.
@@ -81,7 +83,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
+    arguments = parsed(build_parser(), argv)
     settings, run = _COMMANDS[arguments.command]
     return run_command(
         lambda: run(load(settings, arguments)),

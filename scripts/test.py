@@ -26,7 +26,7 @@ def install_s3_server() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--quick", action="store_true", help="leave out the slow tests")
+    parser.add_argument("--quick", action="store_true", help="only the library's quick tests")
     parser.add_argument("--gpu", action="store_true", help="run only the tests that need a GPU")
     parser.add_argument("--lint", action="store_true", help="run ruff and mypy, and no test")
     arguments, rest = parser.parse_known_args()
@@ -38,7 +38,7 @@ if __name__ == "__main__":
     if not (arguments.quick or arguments.gpu):
         install_s3_server()
     os.environ.update(OMP_NUM_THREADS="1", POLARS_MAX_THREADS="1", RAYON_NUM_THREADS="1")
-    subset = ["-m", "not slow"] if arguments.quick else []
+    subset = ["-m", "not slow", "--ignore", "tests/train"] if arguments.quick else []
     if arguments.gpu:
         os.environ["PREFDATA_TESTS_GPU"], subset = "1", ["tests/train/test_cuda.py"]
     parallel = ["-n", min(os.cpu_count() or 1, 4), "--dist", "loadfile", "--no-loadscope-reorder"]

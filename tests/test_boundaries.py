@@ -74,10 +74,12 @@ def imports_by_module():
     return {name: imported & files.keys() for name, imported in found.items()}
 
 
+@pytest.mark.slow
 def test_no_import_is_in_a_cycle():
     graphlib.TopologicalSorter(imports_by_module()).prepare()  # A cycle raises.
 
 
+@pytest.mark.slow
 def test_the_librarys_parts_import_one_way():
     needs = {}
     for module, imported in imports_by_module().items():
@@ -90,6 +92,7 @@ def test_the_librarys_parts_import_one_way():
     assert needs["formats"] == {"errors", "io", "support"}
 
 
+@pytest.mark.slow
 def test_the_trainer_has_a_narrow_door_to_the_library():
     for module, imported in imports_by_module().items():
         if module.startswith("prefdata_train"):
@@ -100,6 +103,7 @@ def test_the_trainer_has_a_narrow_door_to_the_library():
             assert used <= door, module
 
 
+@pytest.mark.slow
 def test_no_module_would_replace_a_public_function():
     for package in (prefdata, prefdata_train):
         assert not {f"{package.__name__}.{n}" for n in package.__all__} & set(imports_by_module())

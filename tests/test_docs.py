@@ -80,6 +80,8 @@ def assumed(tmp_path_factory):
         run("prefdata-train score runs/a/model sets.parquet --out a.parquet")
         for model, out in (("START", "start.jsonl"), ("POLICY", "tuned.jsonl")):
             run(f"prefdata-train generate {model} sets.parquet --max-new-tokens 8 --out {out}")
+        shutil.copy("start.jsonl", "before.jsonl")
+        shutil.copy("tuned.jsonl", "after.jsonl")
     return folder
 
 
@@ -162,6 +164,7 @@ def test_an_example_runs(page, number, assumed, server, steps, tmp_path, monkeyp
         run_python(code, names | {"my_reward": lambda chat: len(str(chat))})
 
 
+@pytest.mark.slow
 def test_the_guides_layout_and_measure_work_as_written(tmp_path):
     layout, _, measure = (code for language, code in blocks(GUIDE) if language == "python")
     copy = shutil.copytree(ROOT / "prefdata", tmp_path / "prefdata")

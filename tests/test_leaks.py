@@ -130,6 +130,7 @@ def in_layout(name, triples, **flags):
     return rows, prefdata.read(rows, **needed, **flags)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", FLAGS, ids=str)
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_every_layout_holds_out_the_same_questions(name, flags):
@@ -142,6 +143,7 @@ def test_every_layout_holds_out_the_same_questions(name, flags):
     assert held_out == expected and train == {q for q, _, _ in triples} - expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", FLAGS[:2], ids=str)
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_a_test_set_in_any_layout_is_excluded_from_any_other(name, flags):
@@ -158,6 +160,7 @@ def test_any_text_is_found_again_inside_a_chat(question, form):
     assert first_turn_in(form(question, "")).strip() == first_turn_in(question).strip()
 
 
+@pytest.mark.slow
 def test_the_question_is_found_in_real_templates(toy_tokenizer):
     pytest.importorskip("trl")
     found = {}
@@ -222,6 +225,7 @@ def test_replies_that_share_whole_lines_do_not_part_a_question(joint, small_task
     assert len(left) == len(rows) - 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("question", "joint"), [("Why {}?", ""), ("Why {}?", "\n"), ("why{}", " ")]
 )
@@ -240,6 +244,7 @@ def test_a_question_with_many_openings_stays_whole_through_a_saved_file(tmp_path
         assert held_out and train and not train & held_out
 
 
+@pytest.mark.slow
 def test_samples_of_one_model_with_no_prompt_column(real_data):
     replies = pl.read_parquet(real_data / "scored/tulu_best_of_16.parquet")
     rows = [
@@ -276,6 +281,7 @@ def test_a_template_is_no_question():
     assert 15 < len(prefdata.read(rows).split(0.3)[1]) < 45
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("joint", ["\n\n", "\n", " "])
 def test_real_answers_with_no_prompt_column(real_data, joint):
     answers = pl.read_parquet(real_data / "evals/alpacaeval_outputs.parquet")
@@ -292,6 +298,7 @@ def test_real_answers_with_no_prompt_column(real_data, joint):
     assert len(pairs.exclude_prompts(answers.select("instruction"))) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [{"turns": "all", "pairing": "all"}, {"verbatim": True}], ids=str)
 @pytest.mark.parametrize(
     "name", ["hh_helpful.jsonl.gz", "ranked_zh.json.gz", "oasst1_messages.jsonl.gz"]
@@ -301,6 +308,7 @@ def test_a_real_file_excluded_against_itself_leaves_nothing(real_data, name, fla
     assert len(prefdata.read(file, **flags).clean().exclude_prompts(file)) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("training", "test"),
     [

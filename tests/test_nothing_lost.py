@@ -138,6 +138,7 @@ def test_a_set_that_is_read_through_its_folder_is_not_replaced(here):
         prefdata.evalset("plain", "only").write("only/sets.parquet", overwrite=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line", ["inspect data --html data/page.html", "evalset all data --out data/sets.parquet"]
 )
@@ -165,6 +166,7 @@ def littered(here):
     return here
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["data", "data/*.*", "data/**", "data/**/*.parquet data/mine.jsonl"]
 )
@@ -224,6 +226,7 @@ sys.exit(main({arguments!r}))
     return subprocess.run([sys.executable, "-c", program], capture_output=True).returncode
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("format", "out", "write"),
     [("jsonl", "flat.jsonl", 1), *(("llamafactory-dpo", "factory", n) for n in (1, 2, 4, 7))],
@@ -285,6 +288,7 @@ def test_a_full_or_read_only_disk_is_explained(here):
     assert not Path("left").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
 def test_the_limit_on_columns_counts_the_files_own(tmp_path, toy_tokenizer, suffix):
     def saved(columns):
@@ -301,6 +305,7 @@ def test_the_limit_on_columns_counts_the_files_own(tmp_path, toy_tokenizer, suff
         saved(1001).collect()
 
 
+@pytest.mark.slow
 def test_the_address_of_rays_dashboard_is_explained(here):
     run = subprocess.run(
         [*PREFDATA, "prepare", "data", "--tokenizer", "model", "--executor=ray", "--out=out"],
@@ -311,6 +316,7 @@ def test_the_address_of_rays_dashboard_is_explained(here):
     assert run.returncode == 1 and "HOST:PORT" in run.stderr and "Traceback" not in run.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gap", ["\n", "\t", "\u2028"])
 def test_a_models_name_stays_on_its_line(here, capsys, gap):
     printed = []

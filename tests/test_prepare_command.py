@@ -46,7 +46,7 @@ def test_the_account_adds_up(prepare):
     packs = [
         sum(map(len, pack)) for batch in shards.packs() for pack in batch["tokens"].to_pylist()
     ]
-    assert (figure("Training tokens"), figure("fill")) == (
+    assert (figure("Training tokens"), figure("how full they are")) == (
         sum(packs),
         round(sum(packs) / len(packs) / 40.96, 1),
     )

@@ -47,6 +47,7 @@ def tags_in(markup):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "steps",
     [
@@ -75,6 +76,7 @@ def test_head_spans_files_and_is_a_pipeline(rows, toy_tokenizer, tmp_path):
     assert prefdata.verify(shards.folder) == []
 
 
+@pytest.mark.slow
 def test_looking_reads_only_the_start(tmp_path):
     text = "".join(json.dumps(row) + "\n" for row in random_pairs(30_000, most_words=90)).encode()
     (tmp_path / "cut.jsonl.gz").write_bytes(gzip.compress(text, 1)[:-5000])
@@ -92,6 +94,7 @@ def test_repr_says_what_will_run_and_reads_nothing():
     assert "no such file" in pairs._repr_html_()
 
 
+@pytest.mark.slow
 def test_users_text_stays_text_in_a_notebook():
     rows = [
         pair(f"{ATTACK} {n}", ATTACK + " a" * n, "No.", chosen_score=n, rejected_score=3)
@@ -111,6 +114,7 @@ def test_pandas_gets_lists_that_read_back(data):
     assert prefdata.read(frame).collect().to_pylist() == prefdata.read(data).collect().to_pylist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
 def test_saved_pairs_read_back_in_their_order(suffix, data, tmp_path, several_tasks):
     pairs = prefdata.read(data).map(chosen_text=pl.col("chosen_text") + "!").dedup().balance()
@@ -258,6 +262,7 @@ def test_a_plain_function_sees_each_pair_once_however_many_steps_follow(small_ta
     assert all(p["chosen_foxes"] == p["chosen"][0]["content"].count("fox") for p in originals)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_map_takes_a_function_of_a_value_or_of_a_dict(tmp_path, small_tasks, workers):
     def shout(pair):

@@ -32,6 +32,7 @@ ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks/testbed/results"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("taste", "longer_wins"), [(-2, 0.33), (0, 0.5), (2, 0.67)])
 def test_the_labeller_has_the_taste_that_it_is_given(taste, longer_wins):
     world = World(random.Random(0), taste)

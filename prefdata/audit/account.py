@@ -7,6 +7,7 @@ from typing import Any
 from prefdata.documents.blocks import count_line
 from prefdata.documents.text import table_text
 from prefdata.formats.manifest import Manifest
+from prefdata.formats.packs import KINDS
 from prefdata.reading.first_pair import reading_lines
 from prefdata.reasons import REASONS, gloss
 from prefdata.steps.sample import OF_SOURCE
@@ -28,8 +29,7 @@ def account_text(manifest: Manifest, out: str) -> str:
         if steps := [step for step in counts if step["split"] == split and step["in"]]:
             lines += [("", ""), count_line(title, steps[0]["in"])]
             lines += [line for step in steps for line in movements(step)]
-            packed = "  packed" + (" (all are kept as text)" if split == "eval" else "")
-            lines.append(count_line(packed, steps[-1]["out"]))
+            lines.append(count_line("  of those, tokenized for `fit`", steps[-1]["out"]))
     tables = _tables(
         lines, _by_source(main), _length_bias(main), [*_tokens(manifest), *_notes(main)]
     )
@@ -136,7 +136,7 @@ def _tokens(manifest: Manifest) -> Iterator[Line]:
     train, length = manifest["splits"]["train"], manifest["pack_length"]
     yield count_line("Training tokens", train["tokens"])
     yield (
-        "  fewer than unpacked pairs would have",
+        "  saved by storing each shared prompt once",
         f"{1 - train['tokens'] / train['flat_tokens']:.1%}",
     )
     yield count_line(f"Packs of up to {length:,} tokens", train["packs"])
@@ -148,9 +148,9 @@ def _notes(steps: list[dict[str, Any]]) -> Iterator[Line]:
     for step in steps:
         notes += [*_lines(step, "changed"), *_lines(step, "skipped")]
         notes += [
-            (*count_line(f"  {REASONS[name].of}", count), gloss(name))
+            count_line(f"  {REASONS[name].of} that {gloss(name)}", count)
             for name, count in step["figures"].items()
-            if name in REASONS
+            if name in REASONS and name not in KINDS
         ]
     if notes:
         yield from (("", ""), ("Also, on the way to training", ""), *notes)

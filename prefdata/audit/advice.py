@@ -1,11 +1,12 @@
 """A few sentences that follow from `inspect`'s figures, the most pressing first."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any
 
 from prefdata.formats.packs import SIDES
-from prefdata.reasons import REASONS
+from prefdata.reasons import REASONS, warning
 from prefdata.remedies import (
     POLICY,
     POLICY_THAT_REASONS,
@@ -39,6 +40,7 @@ def advise(figures: Figures, pairs: Sequence[str] = ("PAIRS",), model: str = "MO
         problem = "No pair is usable. Check the layout, and the reasons why pairs were dropped."
         return [problem, *_cautions(figures)]
     topics = (_cautions, _overlap, _faults, _tokens)
+    pairs = [*pairs, *_excluding(figures, pairs)]
     if figures["rendered"] > figures["pairs"] / 2 and "--chat-template" not in pairs:
         pairs = [*pairs, "--chat-template", NO_TEMPLATE]
     remedies = [] if figures["held_out"] else _remedies(figures)
@@ -50,7 +52,7 @@ def advise(figures: Figures, pairs: Sequence[str] = ("PAIRS",), model: str = "MO
         *_groups(figures),
         *_what_balancing_keeps(figures),
         *(
-            "\n".join([f"Against that bias, for {remedy.goal}:", *remedy.commands(pairs, model)])
+            "\n".join([f"To remove the bias, for {remedy.goal}:", *remedy.commands(pairs, model)])
             for remedy in (each.within(figures["style"]["balance_within"]) for each in remedies)
         ),
         *(item for topic in topics for item in topic(figures)),
@@ -196,12 +198,21 @@ def _groups(figures: Figures) -> Iterator[str]:
         ) + (f" Balancing in each {within} leaves that in." if within not in (column, None) else "")
 
 
+def _excluding(figures: Figures, given: Sequence[str] = ()) -> list[str]:
+    """The flags that keep the evaluation sets' prompts out of training."""
+    names = [each["name"] for each in figures["eval_sets"] if each["pairs"]]
+    flags = [word for name in names for word in ("--exclude-prompts", name)]
+    is_near = flags and figures["exclude_match"] != "exact" and "--exclude-match" not in given
+    return flags + (["--exclude-match", figures["exclude_match"]] if is_near else [])
+
+
 def _overlap(figures: Figures) -> Iterator[str]:
     for overlap in figures["eval_sets"]:
         if overlap["pairs"]:
+            flags = shlex.join(_excluding(figures | {"eval_sets": [overlap]}))
             yield (
-                f"{overlap['name']} shares prompts with {_pairs(overlap['pairs'])}. Pass it to "
-                "prepare --exclude-prompts, or scores on it will flatter the model."
+                f"{overlap['name']} shares prompts with {_pairs(overlap['pairs'])}, so scores on "
+                f"it would flatter the model. Prepare with {flags}."
             )
 
 
@@ -262,10 +273,8 @@ def _faults(figures: Figures) -> Iterator[str]:
     total = sum(dropped.values())
     if total >= 5 * _NOTABLE * (total + figures["pairs"]):
         reason = max(dropped, key=dropped.__getitem__)
-        yield (
-            f"Reading and cleaning drop {total:,} and leave {_pairs(figures['pairs'])}. Check "
-            f"that the commonest reason, {reason}, is one that you expect."
-        )
+        meaning = warning(reason, dropped[reason]) if reason in REASONS else reason
+        yield f"Reading and cleaning drop {total:,}. Check the commonest reason: {meaning}."
 
 
 def _tokens(figures: Figures) -> Iterator[str]:
@@ -287,14 +296,14 @@ def _tokens(figures: Figures) -> Iterator[str]:
     tokens = figures["measures"]["tokens"]
     share_cut = poet["tokens_cut"] / (tokens["chosen_total"] + tokens["rejected_total"])
     identical = poet["dropped"].get("identical_after_cut", 0)
-    warning = (
+    caution = (
         " Those differ only past the shorter side's end, so POET may not suit this data."
         if identical >= 5 * _NOTABLE * pairs
         else ""
     )
     yield (
         f"POET would cut {share_cut:.1%} of the response tokens, and leave "
-        f"{_pairs(identical) if identical else 'no pair'} with identical sides.{warning}"
+        f"{_pairs(identical) if identical else 'no pair'} with identical sides.{caution}"
     )
 
 

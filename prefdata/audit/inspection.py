@@ -35,6 +35,7 @@ from prefdata.steps.settings import (
 )
 from prefdata.steps.tokenize import tokenizer_for
 from prefdata.support.arguments import keywords_of
+from prefdata.support.keywords import worded
 from prefdata.support.settings import changed_keys, filled, part_of
 from prefdata.support.storage import StrPath
 from prefdata.support.terminal import Progress
@@ -113,10 +114,12 @@ def inspect(
             totals.add(frame)
         figures = {"word_counter": plan.options.word_counter} | totals.to_json(tables.result)
         figures["balanced_pairs"] = kept_by_balancing(frames, LENGTHS) if figures["pairs"] else 0
+        figures["exclude_match"] = exclude_match
         figures["weighted"] = plan.gives_weights
         figures["held_out"] = bool(prepared_among(plan.sources))
         figures["style"] = style_figures(frames, listed(on), figures) if figures["pairs"] else None
-    return Inspection(figures | {"advice": advise(figures)})
+    sentences = (each.partition("\n") for each in advise(figures))
+    return Inspection(figures | {"advice": [worded(a) + b + c for a, b, c in sentences]})
 
 
 class _Overlap:

@@ -20,6 +20,7 @@ from prefdata.documents.blocks import (
 )
 from prefdata.documents.charts import bar_chart, interval_chart
 from prefdata.reading.first_pair import reading_lines
+from prefdata.reasons import gloss
 from prefdata.support.terminal import one_line
 from prefdata.table.conversation import LENGTHS
 from prefdata.table.measures import MEASURES, measure_of, span_text
@@ -86,8 +87,9 @@ def _of_pairs(figures: Figures) -> Iterator[Section]:
         blocks = [*by_group, *_group(figures, column)]
         yield Section(f"group-{number}", f"Length by {column}", blocks)
     gaps = [_gap_chart(name, each) for name, each in measures.items() if each["share"] is not None]
-    bars = Only(["text", "markdown"], _gap_bars(measures["words"]))
-    yield Section("gaps", "How far apart the sides are", [bars, *gaps])
+    bars = Only(["text"], _gap_bars(measures["words"]))
+    counts = Only(["markdown"], _gap_chart("words", measures["words"]).counts)
+    yield Section("gaps", "How far apart the sides are", [bars, counts, *gaps])
     yield Section("tokenizing", "The length limit and POET", list(_tokenizing(figures)))
 
 
@@ -113,14 +115,18 @@ def _gap_chart(name: str, measure: Figures) -> Chart:
 def _account(figures: Figures) -> Table:
     # The usual faults are listed even at zero, to show that they were looked for.
     dropped = dict.fromkeys(_FAULTS, 0) | figures["dropped"]
-    rows: list[Sequence[str]] = [("Rows in", f"{figures['rows']:,}")]
+    rows: list[Sequence[str]] = [("Rows in", f"{figures['rows']:,}", "")]
     for verb, counts, sign in (
         ("Added", figures["added"], "+"),
         ("Set aside", figures["set_aside"], "-"),
         ("Dropped", dropped, "-"),
     ):
-        rows += [(f"{verb}: {_reason(r)}", f"{sign if n else ''}{n:,}") for r, n in counts.items()]
-    return Table(("Cleaning", "Count"), [*rows, ("Usable pairs", f"{figures['pairs']:,}")])
+        rows += [
+            (f"{verb}: {_reason(why)}", f"{sign}{n:,}" if n else "0", gloss(why) if n else "")
+            for why, n in counts.items()
+        ]
+    rows.append(("Usable pairs", f"{figures['pairs']:,}", ""))
+    return Table(("Cleaning", "Count", "They"), rows, left=(0, 2))
 
 
 def _measures(figures: Figures) -> Table:
@@ -157,7 +163,7 @@ def _effects(figures: Figures) -> Iterator[Table]:
         style, of_length = figures["style"], figures["style"]["accuracy_of_length"]
         note = (
             "The last column is how often, at the usual gap, with its 95% interval. The log-odds "
-            "are for a gap of (a - b) / (a + b + 1). Style alone predicts "
+            "are for the gap as a share of both sides' sum. These measures together predict "
             f"{style['accuracy']:.1%} of held-out labels"
         ) + ("." if of_length is None else f", and length alone {of_length:.1%}.")
         header = (

@@ -15,6 +15,7 @@ from prefdata.documents.text import table_text
 from prefdata.errors import require
 from prefdata.layouts.options import ReadOptions, WordCounter
 from prefdata.llm.server import Server
+from prefdata.reasons import gloss
 from prefdata.steps.settings import WordingFlags, listed, measures_setting, seed_setting
 from prefdata.support.settings import REQUIRED, included, setting
 from prefdata.support.terminal import printable, progress_display
@@ -123,12 +124,12 @@ def _account(account: dict[str, Any]) -> Iterator[tuple[str, ...]]:
         yield count_line("Rows in", counts[0]["in"])
         for step in counts:
             yield from movements(step)
-        yield count_line("Sources", counts[-1]["out"])
+        yield count_line("Pairs to make sets from", counts[-1]["out"])
         yield "", ""
     for kind, each in account["sets"].items():
         yield count_line(f"Rows of {kind}", each["rows"])
         for reason, count in each["skipped"].items():
-            yield count_line(f"  sources skipped: {reason}", count)
+            yield *count_line(f"  pairs skipped: {reason}", count), gloss(reason)
         for note, count in each["notes"].items():
             yield count_line(f"  {note.replace('_', ' ')}", count)
     if "usage" in account:

@@ -27,7 +27,7 @@ from prefdata.support.settings import (
     setting,
     settings_of,
 )
-from prefdata.support.terminal import progress_display
+from prefdata.support.terminal import printable, progress_display
 
 if TYPE_CHECKING:
     from prefdata.pipeline import Pairs
@@ -137,8 +137,9 @@ def run(settings: Settings) -> None:
     if settings.text:
         _save_text(settings)
         return
-    if not (settings.tokenize.tokenizer and settings.out):
-        raise PrefdataError("Pass both --tokenizer NAME and --out DIR, or set them in the recipe.")
+    require(settings.tokenize.tokenizer, "Name the model with --tokenizer NAME, or pass --text.")
+    if not settings.out:
+        raise PrefdataError("Name the folder to write with --out DIR.")
 
     from prefdata.audit.account import account_text
     from prefdata.pipeline import Pairs, plan_of
@@ -169,8 +170,9 @@ def _save_text(settings: Settings) -> None:
         resources = Resources(progress=progress, **vars(settings.running))
         results = write_text_files(*plans, out, settings.overwrite, resources)
     print(*reading_lines(results[0].inputs), "", sep="\n")
-    for result, name in zip(results, (out, held_out_name(out)), strict=False):
-        print(counts_text(result.counts, name))
+    print(counts_text(results[0].counts, out))
+    for held in results[1:]:
+        print(printable(f"Wrote {held.counts[-1]['out']:,} held-out pairs to {held_out_name(out)}"))
 
 
 def _selected(settings: Settings) -> "Pairs":

@@ -34,8 +34,8 @@ def _block(block: Block) -> Iterator[str]:
                 yield _code(commands, "  ") if commands else ""
         case Cards(cards):
             for card in cards:
-                lines = " ".join(_text(line) for _, line in card.lines)
-                yield f"**{_text(card.title)}: {_text(card.headline)}.** {lines}"
+                yield f"**{_text(card.title)}: {_text(card.headline)}.**"
+                yield "\n".join(f"- {_text(line)}" for _, line in card.lines)
 
 
 def _cell(cell: Cell) -> str:

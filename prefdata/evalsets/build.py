@@ -95,7 +95,7 @@ def evalset(
     rewritten = sorted(_WITH_A_MODEL.keys() & kinds)
     require(
         server or not rewritten,
-        f"A language model must write {' and '.join(rewritten)}. Pass --base-url and --model.",
+        f"A language model must write {' and '.join(rewritten)}. Name its server with --base-url.",
     )
     require(
         rewritten or not server,

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from prefdata.errors import PrefdataError
-from prefdata.io.json_text import parse_row, split_joined
+from prefdata.io.json_text import NOT_UTF8, parse_row, split_joined
 from prefdata.io.limits import MAX_ROW_BYTES, TOO_LARGE, Ambiguous, BadRow
 from prefdata.io.values import from_arrow, with_written_numbers
 from prefdata.support.spans import is_binary
@@ -44,7 +44,8 @@ def source_rows(batch: pa.RecordBatch, first_index: int = 0) -> Iterator[SourceR
 
 
 def bad_row_error(place: str, problem: object) -> PrefdataError:
-    remedy = "" if isinstance(problem, Ambiguous) else " Mend the row, or pass --on-bad-row skip."
+    has_its_own = isinstance(problem, Ambiguous) or str(problem) == NOT_UTF8
+    remedy = "" if has_its_own else " Mend the row, or pass --on-bad-row skip."
     return PrefdataError(f"{place}: {problem}.{remedy}")
 
 

@@ -59,7 +59,8 @@ def survey(name: str, kind: str, batch: pa.RecordBatch, options: ReadOptions) ->
         raise PrefdataError(f"{', '.join([name, *places])}: {offers.refusal(concern, sample)}")
     first = sample.records[0]
     used = used_columns(sample)
-    others = (each.name for each in (*sample.contents_of(*sample.fields), *sample.unused))
+    idle = (role for role in sample.fields if role not in used)
+    others = (each.name for each in (*sample.contents_of(*idle), *sample.unused))
     others = (name for name in others if name in first or not name.startswith("metadata."))
     return Survey(
         layout=sample.layout,

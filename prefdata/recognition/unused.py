@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from prefdata.io.fields import Field
 from prefdata.io.limits import BadRow
 from prefdata.io.values import InexactNumber, label_of
 from prefdata.layouts import ranked, winner
@@ -224,13 +225,20 @@ def used_columns(sample: Sample) -> dict[str, str]:
     """The field behind each role that has a part in making the pairs."""
     deciding = _deciding(sample) if sample.layout in ("winner", "ranked") else None
     used = {
-        role: field.name
+        role: field.name if sample.is_given(role) else _as_found(field, sample).name
         for role, field in sample.fields.items()
         if deciding is None or role not in _VERDICT_ROLES or field.name in deciding
         if not field.keys or sample.rows[0].was_named(role) or sample.contents_of(role)[0].values
     }
     inner = [name for name in deciding or () if name not in used.values()]
     return used | ({"scores": inner[0]} if inner else {})
+
+
+def _as_found(field: Field, sample: Sample) -> Field:
+    """Of a key with several names, the one that the rows have."""
+    names = field.own_name.split("|") if len(field.keys) == 1 and not field.others else ()
+    each = (Field(field.column, (name,)) for name in names)
+    return next((own for own in each if Contents(own, sample.records).values), field)
 
 
 def _deciding(sample: Sample) -> list[str]:

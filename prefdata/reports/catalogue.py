@@ -47,7 +47,7 @@ SECTIONS = {
             "accuracy_chosen_longer": Metric("Right when the better reply is longer", ""),
             "accuracy_chosen_shorter": Metric("Right when the better reply is shorter", ""),
             "worst_stratum_accuracy": Metric(
-                "Worst stratum", "Balanced accuracy at the gap in length where it is lowest."
+                "Worst stratum, of the gaps in length", "Balanced accuracy where it is lowest."
             ),
             "accuracy": Metric(
                 "Ordinary accuracy", "On the pairs as they are. Length flatters it."
@@ -56,7 +56,7 @@ SECTIONS = {
                 "Best of n", "Of prompts with three replies or more: its top reply is a best one."
             ),
             "lowess_accuracy": Metric(
-                "After LOWESS calibration", "The same, with length's trend taken off the scores."
+                "Accuracy with length's trend taken off", "Ordinary accuracy, less a LOWESS fit."
             ),
             "length_correlation": Metric("Correlation of score with length", "", "number"),
         },
@@ -178,7 +178,7 @@ STYLE_METRICS = {
     "picks_more": Metric(
         "Picks the reply with more", "Where that is right half of the time. Neutral is 50%."
     ),
-    "picks_more_raw": Metric("The same, ignoring labels", "Neutral is 50%."),
+    "picks_more_raw": Metric("Picks the reply with more, ignoring labels", "Neutral is 50%."),
     "accuracy_chosen_more": Metric("Right when the better reply has more", ""),
     "accuracy_chosen_fewer": Metric("Right when the better reply has fewer", ""),
 }

@@ -4,7 +4,7 @@ from prefdata.documents.blocks import Cards, Document, Items, Lines, Note, Only,
 from prefdata.documents.shown import Shown
 from prefdata.reports.catalogue import ReportJson
 from prefdata.reports.charts import Charts
-from prefdata.reports.tables import metric_sections, verdicts
+from prefdata.reports.tables import WORD_COUNTER, length_changes, metric_sections, verdicts
 
 _PAIRS = (
     "Each model saw pairs of replies, one labelled better than the other. They are weighted so "
@@ -18,6 +18,7 @@ _KEY = (
     "Brackets and bands are 95% intervals. Δ is the difference from the first model on the same "
     "rows, in bold where chance is unlikely to explain it."
 )
+_COUNTER = f" The column “{WORD_COUNTER}” is a model that only counts words."
 
 
 class Report(Shown, ReportJson):
@@ -36,12 +37,15 @@ def report_document(report: ReportJson) -> Document:
     if cards:
         sections.append(Section("models", "", [Cards(cards)]))
         sections.append(Section("lean", "How often it picks the longer reply", [charts.lean()]))
+    if changes := length_changes(report):
+        sections.append(Section("policies", "", [Cards(changes)]))
+    counter = _COUNTER if report["pick_the_longer"] else ""
     if tables:
-        sections.append(Section("key", "", [Only(["html", "markdown"], Note(_KEY))]))
+        sections.append(Section("key", "", [Only(["html", "markdown"], Note(_KEY + counter))]))
     sections += (each._replace(blocks=[*each.blocks, *drawn.pop(each.name, ())]) for each in tables)
     sections += (Section(name, "", own) for name, own in drawn.items())
     if tables:
-        sections.append(Section("key", "", [Only(["text"], Note(_KEY_IN_TEXT))]))
+        sections.append(Section("key", "", [Only(["text"], Note(_KEY_IN_TEXT + counter))]))
     if runs := [_ends_of(run, curves) for run, curves in report["training"].items()]:
         summary = Only(["text", "markdown"], Lines(runs))
         sections.append(Section("training", "Training", [summary, *charts.training()]))

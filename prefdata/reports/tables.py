@@ -19,7 +19,7 @@ from prefdata.reports.catalogue import (
 from prefdata.reports.verdict import RATES, lean_of
 from prefdata.table.measures import MEASURES, measure_of, strata_of
 
-WORD_COUNTER = "Pick the longer"
+WORD_COUNTER = "Always the longer"
 _OF_A_PART = {"longer": "a bias", "shorter": "a bias", "little": "no bias", "unclear": "unclear"}
 _TONES: dict[str, Tone] = {"longer": "bad", "shorter": "bad", "little": "good"}
 _IN_A_WORD = {"little": "none shown", "unclear": "unclear"} | {
@@ -57,12 +57,28 @@ def verdicts(report: ReportJson) -> list[Card]:
     return [one(*entry) for entry in report["length_bias"].items()]
 
 
+def length_changes(report: ReportJson) -> list[Card]:
+    """For each policy after the first, whether its replies grew."""
+    cards = []
+    for model, words in report["metrics"].get("response_words", {}).items():
+        if not (change := words["difference"]) or change["low"] is None:
+            continue
+        way = "longer" if change["low"] > 0 else "shorter" if change["high"] < 0 else None
+        line = (
+            f"It writes {words['value']:.0f} words, which is {change['value']:+z.0f} from the "
+            f"first model, with a 95% interval of {change['low']:+z.0f} to {change['high']:+z.0f}."
+        )
+        headline = f"Writes {way} replies" if way else "No clear change in length"
+        cards.append(Card(model, headline, "plain", [("plain", line)]))
+    return cards
+
+
 def _styles(report: ReportJson, model: str) -> Iterator[tuple[Tone, str]]:
     for measure, bias in report.get("style_bias", {}).get(model, {}).items():
         rate = report["styles"][measure]["metrics"].get("picks_more", {}).get(model)
         evidence = (
             f"Picks the reply with more in {rate['value']:.0%} of balanced pairs"
-            if rate
+            if rate and rate["rows"] >= FEW_PAIRS
             else "Too few pairs tell it apart from length"
         )
         if other := report["styles"][measure].get("also_even", {}).get(model):
@@ -141,13 +157,15 @@ def _strata(curves: dict[str, list[dict[str, Any]]], measure: str) -> tuple[str,
     what, rows = "length" if counter else unit, list[list[str | Cell]]()
     for gap in strata_of(measure):
         if counts := [points[gap]["rows"] for points in by_gap.values() if gap in points]:
-            title = f"Equal {what}" if gap == "0" else f"{gap} {unit} apart"
+            title = {"0": f"Equal {what}", "1": "1 apart"}.get(gap, f"{gap} {unit} apart")
             cells = [_cell(points.get(gap), "share") for points in by_gap.values()]
             if max(counts) < FEW_PAIRS:  # Resamples of so few pairs only look precise.
                 cells, title = [Cell(cell.value) for cell in cells], f"{title} (too few)"
             # Half right in each stratum is what balancing means.
             half = [_number(0.5 if max(counts) else None, "share") for _ in counter]
             rows.append([title, *cells, *half, f"{max(counts):,}"])
+    if not counter and all(str(row[0]).endswith("(too few)") for row in rows):
+        rows = []
     return f"Balanced accuracy by gap in {what}", Table(["", *curves, *counter, "Rows"], rows)
 
 

@@ -121,7 +121,7 @@ def _expand(source: Any, selection: Selection) -> list[Input]:
             return [InMemory("<rows>", lambda: iter(source))]
         return [found for item in source for found in _expand(item, selection)]
     raise PrefdataError(
-        f"Cannot read a {type(source).__name__}. Pass a path, a Hub name, a list of dicts, "
+        f"Cannot read the type {type(source).__name__}. Pass a path, a Hub name, a list of dicts, "
         "an Arrow table, a polars or pandas frame, or a datasets.Dataset."
     )
 

@@ -139,7 +139,8 @@ def _called(table: pa.Table, expression: Expression, side: str) -> list[pl.Serie
     """A function gets a pair as a dict; or with a `side`, the text of that reply's answer."""
     if not isinstance(expression, RowFunction):
         return _evaluated(table, [expression], side)
-    given = Replies(table[side]).answer if side else _views(table, set())
+    every = {f"{each}_{name}" for each in SIDES for name in FORMATTING}
+    given = Replies(table[side]).answer if side else _views(table, every)
     return expression.columns(given.to_pylist(), table)
 
 
@@ -163,7 +164,7 @@ def _evaluated(table: pa.Table, expressions: Sequence[pl.Expr], side: str) -> li
             refuse_misleading(expression, frame)
         frame = frame.with_columns(expressions)
     except pl.exceptions.PolarsError as error:
-        problem = str(error).split("\n")[0]
+        problem = str(error).split("\n")[0].partition("; valid columns")[0]
         raise PrefdataError(
             f"Cannot evaluate {', '.join(map(str, expressions))}: {problem}. The columns are "
             f"{', '.join(views.column_names)}; those from CSV are text until cast."

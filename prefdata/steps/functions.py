@@ -18,6 +18,7 @@ from prefdata.table.other_columns import column_of
 class RowFunction:
     function: Callable[[Any], Any]
     name: str | None = None  # Of the column that it gives. With none, it returns a dict of them.
+    is_a_test: bool = False  # Any result counts as true or false, as in `if`.
 
     def __str__(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
@@ -46,7 +47,8 @@ class RowFunction:
 
     def _result(self, argument: Any, table: pa.Table, row: int) -> Any:
         try:
-            return self.function(copy.deepcopy(argument) if self.name is None else argument)
+            result = self.function(copy.deepcopy(argument) if self.name is None else argument)
+            return bool(result) if self.is_a_test else result
         except Exception as error:
             raise PrefdataError(
                 f"{place_of(table, row)}: {self} raised {error!r}. Correct the function."

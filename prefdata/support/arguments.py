@@ -11,7 +11,7 @@ from os import PathLike
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from prefdata.errors import WrongArgument, suggestion
-from prefdata.support.keywords import in_python
+from prefdata.support.keywords import home_of, in_python
 from prefdata.support.settings import REQUIRED, Setting, alternatives, settings_of
 
 Given = ParamSpec("Given")
@@ -131,7 +131,7 @@ def checked_fields(kind: type[Result]) -> type[Result]:
     @functools.wraps(fill)
     def init(*args: Any, **keywords: Any) -> None:
         _bound(kind.__name__, signature, args, keywords)
-        with in_python():
+        with in_python(signature.parameters):
             fill(*args, **keywords)
 
     kind.__init__ = init  # type: ignore[method-assign]
@@ -147,6 +147,7 @@ def _bound(
     for key in keywords:
         if key not in named and not takes_any:
             remedy = suggestion(key, named) if named else "Leave it out."
+            remedy = f"Give it what {home} returns." if (home := home_of(key)) else remedy
             raise WrongArgument(f"{name}() has an unknown key {key!r}. {remedy}")
     try:
         return dict(signature.bind(*args, **keywords).arguments)

@@ -6,7 +6,7 @@ import inspect
 import json
 import textwrap
 import typing
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -34,6 +34,7 @@ def add_commands(parser: argparse.ArgumentParser, commands: Mapping[str, type[An
     `--help` shows, where there are too many to show all.
     """
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     for name, settings in commands.items():
         about, _, examples = inspect.cleandoc(settings.__doc__ or "").partition("\n\n")
         known = settings_of(settings)
@@ -53,7 +54,7 @@ def add_commands(parser: argparse.ArgumentParser, commands: Mapping[str, type[An
         for key, each in known.items():
             if each.group not in groups:
                 groups[each.group] = command.add_argument_group(each.group)
-            own = groups[each.group].add_argument(
+            own = groups[None if each.positional else each.group].add_argument(
                 key if each.positional else flag(key), **_options(each)
             )
             rare += [] if each.positional or key in common else [own]
@@ -73,10 +74,23 @@ class _Help(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         for action in self.const:
             action.help = argparse.SUPPRESS
+        for action in parser._actions:
+            action.option_strings = action.option_strings[:1]  # Without each switch's `--no-`.
         if self.const:
             parser.epilog = f"--help-all shows {len(self.const)} more flags."
+        else:
+            parser.epilog = "To turn a switch off, write --no- before its name."
         parser.print_help()
         parser.exit()
+
+
+def parsed(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argparse.Namespace:
+    arguments, unknown = parser.parse_known_args(argv)
+    if unknown:
+        command = f"{parser.prog} {arguments.command}"
+        problem = f"unrecognized arguments: {' '.join(unknown)}. See {command} --help-all"
+        parser.exit(2, f"{command}: error: {problem}\n")
+    return arguments
 
 
 def load(settings: type[T], arguments: argparse.Namespace) -> T:

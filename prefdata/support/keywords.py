@@ -16,13 +16,20 @@ _QUOTED = r"""`[^`]*`|(?<!\w)'[^']*'(?!\w)|(?<!\w)"[^"]*\""""
 _FLAG = r"(?<![\w-])--([a-z][a-z-]*[a-z])(?:([ =])(?!--)('[^']*'|\S*[^\s.,;:)]))?"
 _VALUE = re.compile(r"[A-Z\d'<].*|.*[=/_,].*|none|plain|pair|weight|tokens|test|train|dpo|safety")
 _STEPS = ("poet", "rcbt", "lift", "balance", "pack")  # `--poet-eos` is `poet(eos=...)`.
+_OF_READING = (
+    *("layout", "winner_values", "pairing", "turns", "on_bad_row", "encoding", "responses"),
+    "verbatim",
+)
 _ELSEWHERE = {
-    **{key: f"{key}(%s)" for key in ("exclude_prompts", "near_duplicates", "weight", "measure")},
+    **{key: f"{key}(%s)" for key in ("exclude_prompts", "near_duplicates")},
+    **{key: f"{key}(%s)" for key in ("filter", "map", "weight", "measure")},
+    **{key: f"read(..., {key}=%s)" for key in _OF_READING},
+    "column": "read(..., columns=%s)",
+    "base_url": "Server(base_url=%s)",
     "eval_fraction": "split(eval=%s)",
     "sft_fraction": "split(sft=%s)",
     "exclude_match": "exclude_prompts(match=%s)",
     "near_similarity": "near_duplicates(similarity=%s)",
-    "column": "columns=%s",
     "eval_set": "eval_sets=%s",
     "wording_less": 'wording={"less": %s}',
     "wording_more": 'wording={"more": %s}',
@@ -55,8 +62,15 @@ def worded(text: str, keywords: Collection[str] = ()) -> str:
     if _commands_running or "--" not in text:
         return text
     text = re.sub(f"{_QUOTED}|{_FLAG}", functools.partial(_as_keyword, keywords=keywords), text)
-    text = text.replace("}\0 columns={", ", ")
+    text = text.replace("})\0 read(..., columns={", ", ")
+    text = re.sub(r"(?<=read\(\.\.\.)([^\0]*)\)\0 read\(\.\.\.", r"\1", text)
     return re.sub(r"\0(?= \w+[=(])", ",", text).replace("\0", "")
+
+
+def home_of(key: str) -> str | None:
+    """Where Python takes a command's setting, if it is not the keyword of that name."""
+    key = "column" if key == "columns" else key
+    return _ELSEWHERE[key] % "..." if key in _ELSEWHERE else None
 
 
 def _as_keyword(found: re.Match[str], keywords: Collection[str]) -> str:

@@ -113,7 +113,10 @@ def convert(values: Mapping[str, Any], settings: type[T], place: str) -> T:
             typed[key] = value if is_unset or is_table else msgspec.convert(value, first_type(hint))
         except msgspec.ValidationError as error:
             problem = str(error).partition(" - at `$")[0]
-            raise PrefdataError(f"{place}: {problem} for `{key}`. Correct that value.") from error
+            remedy = "Correct that value"
+            if typing.get_origin(kind := first_type(hint)) is Literal:
+                remedy = f"Choose from: {', '.join(map(str, typing.get_args(kind)))}"
+            raise PrefdataError(f"{place}: {problem} for `{key}`. {remedy}.") from error
     return filled(settings, typed)
 
 

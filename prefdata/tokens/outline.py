@@ -40,10 +40,8 @@ def outline_of(
         context, is_as_asked = _context_in(renderer, frame, response, text)
     start = context[1] if context else shared_length(frame.text, text)
     said = [parts_of(message) for message in response if message.role == "assistant"]
-    mode, doubts = (
-        renderer.template.reasoning,
-        ["prompt_differs_at_inference"] if not is_as_asked else [],
-    )
+    mode = renderer.template.reasoning
+    doubts = [] if is_as_asked else ["prompt_differs_at_inference"]
     place, lost = start, []
     for thought in (reasoning for reasoning, _ in said if reasoning):
         if mode != "drop" and (end := _end_of(renderer, thought, said, text, place)):

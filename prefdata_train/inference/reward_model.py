@@ -42,9 +42,7 @@ class RewardModel:
         self._scorer = RowScorer(settings, loaded)
         require(not self._scorer.is_policy, f"{settings.model} is a policy. Use score() for it.")
         self._scorer.load(0)
-        self.__name__ = (
-            settings.name or "reward_model"
-        )  # TRL logs a reward function under this name.
+        self.__name__ = settings.name or "reward_model"  # TRL logs it under this name.
         self.truncated = 0  # How many completions have been cut so far.
 
     @checked

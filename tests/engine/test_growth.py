@@ -12,6 +12,7 @@ from prefdata.engine import exchange, pieces, tasks
 from tests.support import folder_hashes, pair, random_pairs, texts, write_jsonl
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fan_out", [2, 3, 5])
 def test_rounds_of_relays_give_the_same_bytes(tmp_path, toy_tokenizer, monkeypatch, fan_out):
     monkeypatch.setenv("PREFDATA_TASK_BYTES", "8000")
@@ -41,6 +42,7 @@ def test_the_exchange_reads_few_batches_for_each_piece(tmp_path, count):
     assert len(read + buckets) <= 1.1 * rounds * count
 
 
+@pytest.mark.slow
 def test_rows_that_give_many_pairs_are_spread_over_more_buckets(small_tasks, monkeypatch):
     monkeypatch.setattr("prefdata.reading.rowwise.BATCH_ROWS", 50)
     replies = [row["chosen"] + str(n) for n, row in enumerate(random_pairs(30))]
@@ -59,6 +61,7 @@ def test_rows_that_give_many_pairs_are_spread_over_more_buckets(small_tasks, mon
     assert max(sizes) <= 100 and max(map(len, pairs.batches())) <= 60
 
 
+@pytest.mark.slow
 def test_small_files_read_together_as_they_do_apart(tmp_path, monkeypatch):
     for number in range(40):
         rows, path = random_pairs(3, seed=number), tmp_path / f"{number:02}.jsonl"
@@ -86,6 +89,7 @@ def test_small_files_read_together_as_they_do_apart(tmp_path, monkeypatch):
     assert (tasks_together, tasks_apart) == (13, 40)
 
 
+@pytest.mark.slow
 def test_evaluation_sets_have_the_same_bytes_with_any_workers(tmp_path, small_tasks):
     rows = random_pairs(200)
     rows += [row | {"chosen": "Brief."} for row in rows[:30]]  # Prompts that are in two buckets.

@@ -25,6 +25,7 @@ def test_the_api_gives_the_commands_bytes_with_any_workers(job, tmp_path, worker
     assert not folder_hashes(tmp_path / "scratch")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["input", "recipe", "tokenizer", "template"])
 def test_old_and_new_work_never_mix(job, tmp_path, change):
     data, template = shutil.copy(job.data, tmp_path), tmp_path / "chat.jinja"
@@ -65,6 +66,7 @@ def test_an_input_that_changes_during_the_job_stops_it(job, tmp_path):
         packed.write(tmp_path / "out", progress=lambda *_: write_jsonl(data, random_pairs(6)))
 
 
+@pytest.mark.slow
 def test_overwriting_touches_only_what_prefdata_wrote(job, tmp_path):
     job.pipeline().write(tmp_path)
     (tmp_path / "notes.txt").write_text("mine")
@@ -95,6 +97,7 @@ def test_overwriting_repairs_a_damaged_output(job, tmp_path):
     assert folder_hashes(tmp_path) == job.expected
 
 
+@pytest.mark.slow
 def test_two_jobs_cannot_write_one_folder(job, tmp_path, capsys):
     statuses = []
 

@@ -31,6 +31,7 @@ def test_ranges_hold_each_line_once(tmp_path, monkeypatch):
         assert [line for part in parts for line in part.splitlines(True)] == data.splitlines(True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 def test_rows_and_their_places_match_one_pass(tmp_path, small_tasks, ending):
     lines = [json.dumps(row, ensure_ascii=False) for row in random_pairs(300)]

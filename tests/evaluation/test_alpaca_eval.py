@@ -37,6 +37,7 @@ def test_the_file_survives_what_alpaca_eval_does_with_it(tmp_path):
     assert set(merged["generator"]) == {"m"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_first_release", [False, True])
 def test_our_commands_read_the_whole_prompt(server, tmp_path, is_first_release):
     old = [row | {"instruction": row["prompt"][-1]["content"], "generator": "m"} for row in ROWS]

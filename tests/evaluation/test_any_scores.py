@@ -28,6 +28,7 @@ def value(figures, name, model="scores"):
     return figures["metrics"][name][model]["value"]
 
 
+@pytest.mark.slow
 def test_plain_rows_give_the_figures_of_a_set(rows, tmp_path):
     prefdata.evalset("plain", rows).write(tmp_path / "set.parquet")
     keyed = [

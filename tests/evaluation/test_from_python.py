@@ -35,6 +35,7 @@ def scores_of(table):
     )
 
 
+@pytest.mark.slow
 def test_every_form_of_pairs_gives_the_models_scores_in_their_order(classifier, tmp_path):
     rows = [*ROWS, ROWS[0]]
     table = prefdata_train.score(classifier, rows)
@@ -91,6 +92,7 @@ def test_a_loaded_adapter_is_used_or_refused(classifier, warned):
     assert any("no record of its training" in text for text in warned)
 
 
+@pytest.mark.slow
 def test_loaded_policies_score_and_generate_as_their_folders_do(llama, tmp_path):
     tuned = tiny.save_model(tmp_path / "tuned", seed=1)
     policy, start = map(transformers.AutoModelForCausalLM.from_pretrained, (tuned, llama))
@@ -133,6 +135,7 @@ def test_any_number_of_candidates(classifier):
     assert prefdata.read(table).collect()["chosen"][0].as_py() == [assistant(best)]
 
 
+@pytest.mark.slow
 def test_ranked_candidates_give_best_of_n(classifier, tmp_path):
     replies, reward = (
         ["sun", "the moon", "rain and snow", "a bird is"],
@@ -183,6 +186,7 @@ def test_truncation_is_asked_for_and_counted(classifier, warned):
     assert reward.truncated == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["keep", "drop"])
 def test_a_reward_model_equals_score_with_its_own_ending(ending, tmp_path):
     folder = tiny.save_model(tmp_path, kind="reward")

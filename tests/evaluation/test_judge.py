@@ -49,6 +49,7 @@ def test_a_judge_that_favours_a_position_gives_no_win(judge, server):
     assert (row["shown_first"], row["shown_second"], row["preference"]) == ("win", "loss", 1.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reason", "answer"),
     [
@@ -112,6 +113,7 @@ def test_no_more_requests_are_open_than_allowed(judge, server):
     assert server.most_open == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_date", [False, True])
 def test_retry_after_is_honoured(judge, server, as_date):
     def script(body):
@@ -273,6 +275,7 @@ def test_a_reply_cached_by_the_first_release_is_still_found(judge, server, tmp_p
     assert judge(*job, "--overwrite", "--max-calls", 0)[0][0]["passed"] is False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "headers",
     [

@@ -83,6 +83,7 @@ def test_a_forest_holds_each_prefix_once(sequences, tokens):
             assert tuple(batch.tokens[seen]) == ids
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "changes", "batch_tokens"),
     [
@@ -189,6 +190,7 @@ def test_prefixes_and_the_cut(run, small, tmp_path, ending):
     assert report["metrics"]["labels_surviving_cut"]["rm"]["value"] == pytest.approx(surviving)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
 def test_greedy_replies_equal_plain_transformers(run, small, tmp_path, family):
     folder = tiny.save_model(tmp_path / "policy", family, max_position_embeddings=70)

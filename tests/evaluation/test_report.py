@@ -35,6 +35,7 @@ def values(report, model):
     return {name: each[model]["value"] for name, each in report["metrics"].items() if model in each}
 
 
+@pytest.mark.slow
 def test_scorers_get_what_theory_says(sets, tmp_path):
     scorers = (made.longer, made.shorter, made.knows_quality, made.obeys)
     report = prefdata.report(sets, *(scores_of(sets, tmp_path, scorer) for scorer in scorers))
@@ -93,6 +94,7 @@ def test_lowess_equals_statsmodels():
     assert fitted(many, scores) == pytest.approx(expected, abs=2e-3)
 
 
+@pytest.mark.slow
 def test_scores_in_many_parts_give_the_same_figures(sets, tmp_path, monkeypatch):
     def without_intervals(value):
         if isinstance(value, dict):
@@ -161,6 +163,7 @@ def test_unscored_rows_are_said_and_tilt_nothing(sets, tmp_path):
     assert "too_long" in report["notes"][0] and "left out" in report["notes"][1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("taste", [-4, -2, 0, 2, 4])
 def test_the_verdict_does_not_depend_on_the_labellers_taste(tmp_path, taste):
     def perfect(prompt, reply):
@@ -318,6 +321,7 @@ def test_bad_scores_are_refused_by_place(sets, command, tmp_path, change, messag
     assert message in command("report", sets, path, status=1).err
 
 
+@pytest.mark.slow
 def test_the_command(sets, command, tmp_path):
     path = scores_of(sets, tmp_path, made.longer)
     assert "its evaluation set" in command("report", path, status=1).err
@@ -395,6 +399,7 @@ def test_equal_scorers_do_not_differ_whatever_rows_they_have(sets, tmp_path, sec
     assert table.cells[0][2].difference == ""
 
 
+@pytest.mark.slow
 def test_the_worst_stratums_interval_covers_the_truth(sets, tmp_path):
     keys, draw = [row["key"] for row in rows_of(sets, "plain")], random.Random(0)
     rows = [

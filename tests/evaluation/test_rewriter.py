@@ -17,6 +17,7 @@ def write(kind, server, out, **settings):
     return prefdata.evalset(kind, PAIRS, server=model).write(out)
 
 
+@pytest.mark.slow
 def test_rewrites_take_length_out_of_the_label(server, command, tmp_path):
     source, out = made.write_lines(tmp_path / "pairs.jsonl", PAIRS), tmp_path / "q.parquet"
     command("evalset", "quality,multi-length", source, "--out", out, *server.flags)
@@ -44,6 +45,7 @@ def test_rewrites_take_length_out_of_the_label(server, command, tmp_path):
     assert value["multi_length_slope"] * report["scales"]["m"]["sd"] == pytest.approx(100)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reason", "spoil"),
     [
@@ -82,6 +84,7 @@ def test_a_rewrite_that_changes_the_meaning_is_written_again(server, tmp_path):
     assert [text(row["chosen"])[:4] for row in rows_of(tmp_path / "m.parquet")] == ["good"] * 15
 
 
+@pytest.mark.slow
 def test_a_capped_job_resumes_and_pays_for_nothing_twice(server, command, tmp_path):
     source, out = made.write_lines(tmp_path / "pairs.jsonl", PAIRS), tmp_path / "q.parquet"
     job = ("evalset", "quality", source, "--out", out, *server.flags)
@@ -108,6 +111,7 @@ def test_a_key_that_is_a_word_of_the_data_changes_no_row(server, tmp_path, monke
     assert [text(row["chosen"]).split()[1] for row in rows] == ["anything"] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("opening", ["<think>", ""])
 def test_a_draft_in_the_reasoning_is_not_the_rewrite(server, tmp_path, opening):
     write("quality", server, tmp_path / "plain.parquet")

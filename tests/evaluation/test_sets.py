@@ -201,7 +201,7 @@ def test_a_prepared_folder_gives_its_held_out_pairs(command, tmp_path):
     ("arguments", "message"),
     [
         (("lenght", "pairs.jsonl"), "Did you mean 'length'"),
-        (("quality", "pairs.jsonl"), "--base-url and --model"),
+        (("quality", "pairs.jsonl"), "--base-url"),
         (("plain", "pairs.jsonl", "--weighted"), "`stratified` alone"),
         (("sweep", "pairs.jsonl"), "No pair gave a row"),
         (("sweep", "made.parquet"), "an evaluation set already"),
@@ -233,6 +233,7 @@ def test_no_column_of_the_user_is_taken_for_a_result():
     assert [row[f"source_{name}"] for name in names] == ["theirs"] * len(names)
 
 
+@pytest.mark.slow
 def test_a_prepared_folder_passes_on_its_wording_and_counter(command, tmp_path, monkeypatch):
     monkeypatch.setattr("nltk.word_tokenize", str.split)  # Its own needs data that may be absent.
     tiny.make_tokenizer().save_pretrained(tmp_path / "tokenizer")

@@ -40,6 +40,7 @@ def test_strata_leave_nothing_to_counting_any_of_their_measures(rows):
         assert share_with_more([r for r in kept if abs(gap(r, "bold")) in stratum], "bold") == 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("taste", [-2, 0, 2])
 def test_the_verdict_is_on_the_scorers_own_taste_whatever_the_labellers(taste):
     rows = styled_pairs(4000, {"bold": taste, "words": 1, "quality": 4})
@@ -55,6 +56,7 @@ def test_the_verdict_is_on_the_scorers_own_taste_whatever_the_labellers(taste):
     assert report["length_bias"]["wordy"] == "longer"
 
 
+@pytest.mark.slow
 def test_lists_are_not_blamed_for_the_bold_text_that_comes_with_them(rows):
     models = {"bold": scorer(bold=2), "both": scorer(bold=2, list_items=1.5)}
     report = prefdata.report({name: scored(rows, each) for name, each in models.items()})
@@ -124,6 +126,7 @@ def test_what_a_policy_writes_is_measured(rows, command, tmp_path):
     assert "other rows" in command("report", *files, "--measure", centred, status=1).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
 def test_text_in_a_column_named_like_a_measure_is_passed_over(rows, suffix, tmp_path, warned):
     replies = [{"prompt": f"Q{n}", "output": "Yes", "measure_fun": n} for n in range(9)]
@@ -172,6 +175,7 @@ def test_a_style_is_counted_in_the_words_that_the_file_names(monkeypatch):
     assert density == pytest.approx(100 / (11 + 4))
 
 
+@pytest.mark.slow
 def test_the_users_measure_travels_from_the_set_to_the_report(rows, command, tmp_path):
     file, sets = made.write_lines(tmp_path / "pairs.jsonl", rows), tmp_path / "sets.parquet"
     stars = ("--measure", "stars=LENGTH(text) - LENGTH(REPLACE(text, '*', ''))")
@@ -188,6 +192,7 @@ def test_the_users_measure_travels_from_the_set_to_the_report(rows, command, tmp
     assert "list_items" in command("report", sets, keyed, "--on", "bolt", status=1).err
 
 
+@pytest.mark.slow
 def test_tokens_need_a_tokenizer_and_are_judged_as_a_length(rows, toy_tokenizer):
     with pytest.raises(PrefdataError, match="needs a tokenizer"):
         prefdata.evalset("stratified", rows, on="tokens").collect()
@@ -198,6 +203,7 @@ def test_tokens_need_a_tokenizer_and_are_judged_as_a_length(rows, toy_tokenizer)
     assert [report["style_bias"][name]["tokens"] for name in models] == ["little", "more"]
 
 
+@pytest.mark.slow
 def test_a_report_breaks_down_by_source(rows, tmp_path):
     mixed = prefdata.mix({"chat": rows[:1800], "code": rows[1800:]})
     prefdata.evalset("plain", mixed).write(sets := tmp_path / "sets.parquet")

@@ -74,6 +74,7 @@ def our_pairs(pairs, whole=("rc_chosen", "rc_rejected")):
     return sorted((side(pair, "chosen"), side(pair, "rejected")) for pair in pairs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["poet", "rcbt_poet"])
 def test_text_in_trls_own_dpo_trainer(prepared, exported, fit, llama, tmp_path, name):
     dataset, pairs = exported(prepared(name), "trl-dpo"), oracle.flat_pairs(prepared(name))
@@ -85,6 +86,7 @@ def test_text_in_trls_own_dpo_trainer(prepared, exported, fit, llama, tmp_path, 
     assert their_steps(trainer) == our_steps(fit, prepared(name), stop_weight=0)
 
 
+@pytest.mark.slow
 def test_ids_in_our_subclass(pipelines, prepared, exported, fit, llama, tmp_path):
     """These pairs include a cut that no text can hold."""
     expected = our_pairs(oracle.flat_pairs(prepared("han")))
@@ -97,6 +99,7 @@ def test_ids_in_our_subclass(pipelines, prepared, exported, fit, llama, tmp_path
     assert trainer.evaluate()["eval_loss"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "theirs", "ours"),
     [
@@ -164,6 +167,7 @@ def test_what_is_left_after_dropping_inexact_text(prepared, exported, llama, tmp
     assert all(pair in ours for pair in theirs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["rcbt", "rcbt_poet_drop"])
 def test_reward_trainer(prepared, exported, fit, tmp_path, monkeypatch, name):
     warnings = []
@@ -230,6 +234,7 @@ def test_our_subclass_scores_no_context(exported, fit, llama, tmp_path):
     assert their_steps(trainer) == our_steps(fit, tmp_path / "shards", objective="dpo")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "name"), [("dpo", "rcbt_poet"), ("reward", "rcbt_poet_drop")])
 def test_one_call_gives_trls_own_trainers_the_right_ids(kind, name, pipelines, llama, tmp_path):
     config, trainer = (

@@ -1,9 +1,12 @@
+import pytest
+
 from prefdata.documents.charts import bar_chart, interval_chart
 from tests.browser import texts
 
 NAMES = ["$x^2$ and $\\bad{$", "</svg><script>1</script>", "_hidden & 你好", '"><img src=x>']
 
 
+@pytest.mark.slow
 def test_labels_stay_text(open_page, tmp_path):
     bars = bar_chart(NAMES[3], NAMES, {name: [0.1] * 4 for name in NAMES}, x_label="x", y_label="y")
     lines = interval_chart("lines", [(name, 0.5, 0.4, 0.6) for name in NAMES], x_label="x")

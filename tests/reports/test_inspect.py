@@ -13,6 +13,7 @@ from scipy.stats import binomtest
 import prefdata
 import prefdata_train.cli
 from prefdata import PrefdataError
+from prefdata.cli import main
 from tests.reports.made_up import pairs, run, saved
 
 
@@ -109,7 +110,22 @@ def test_faults_and_shared_prompts(faulty, tmp_path):
     assert figures["eval_sets"] == [overlap]
     excluded = prefdata.read(rows).clean().dedup().exclude_prompts(held_out).counts()[-1]
     assert excluded["dropped"] == {"prompt_in_eval_set": 3}
-    assert "3 pairs. Pass it to prepare --exclude-prompts" in " ".join(figures["advice"])
+    assert "shares prompts with 3 pairs" in " ".join(figures["advice"])
+
+
+def test_the_advised_command_excludes_what_was_found(tmp_path, toy_tokenizer, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    asked = [" ".join(f"w{n}x{k}" for k in range(12)) for n in range(60)]
+    rows = [{"prompt": prompt, "chosen": "sun moon rain", "rejected": "sun"} for prompt in asked]
+    saved(rows, tmp_path / "pairs.jsonl")
+    saved([{"prompt": f"Please answer. {prompt}"} for prompt in asked[:10]], tmp_path / "e.jsonl")
+    flags = ["--eval-set", "e.jsonl", "--exclude-match", "ngrams", "--tokenizer", toy_tokenizer]
+    assert main(["inspect", "pairs.jsonl", *flags, "--json"]) == 0
+    lines = "\n".join(json.loads(capsys.readouterr().out)["advice"]).split("\n")
+    command = next(line for line in lines if line.startswith("prefdata prepare"))
+    assert main(shlex.split(command)[1:]) == 0
+    steps = {each["step"]: each for each in prefdata.open_shards("shards").manifest["counts"]}
+    assert steps["exclude_prompts"]["out"] == 50
 
 
 @pytest.mark.parametrize("eos", ["keep", "drop"])
@@ -159,6 +175,7 @@ def test_tokens_are_the_chat_templates(tokenizer):
     assert figures["tokenizing"]["poet"]["tokens_cut"] == sum(abs(a - b) for a, b in lengths)
 
 
+@pytest.mark.slow
 def test_many_buckets_give_the_figures_of_one(faulty, tokenizer, monkeypatch):
     rows = faulty + pairs(600, seed=1, source="a") + pairs(2, seed=2, source="b")
     random.Random(0).shuffle(rows)
@@ -186,6 +203,7 @@ def test_a_column_of_unique_values_is_refused_only_if_asked_for():
         prefdata.inspect(rows, by="source")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("longer", "remedy"), [(0.68, "--balance"), (1, "--poet")])
 def test_the_advised_commands_read_the_input_as_it_was_inspected(
     tokenizer, tmp_path, monkeypatch, capsys, longer, remedy
@@ -266,6 +284,7 @@ def test_augmented_and_tokenized_pairs_are_refused(tokenizer):
             prefdata.inspect(pipeline)
 
 
+@pytest.mark.slow
 def test_the_terminal_report_loads_no_slow_library(tmp_path):
     code = (
         "import sys, prefdata.cli; assert prefdata.cli.main(['inspect', sys.argv[1]]) == 0; "

@@ -26,7 +26,7 @@ def test_the_page_shows_the_figures_and_keeps_data_as_text(report, open_page):
     page, words = open_page(path), figures["measures"]["words"]
     assert texts(page, ".headline")[:2] == ["140", f"{words['share']:.1%}"]
     assert texts(page, "#advice li") == figures["advice"]
-    assert texts(page, "#faults tbody tr")[1] == "Dropped: duplicates-1"
+    assert texts(page, "#faults tbody tr")[1] == "Dropped: duplicates-1repeat an earlier pair"
     assert texts(page, "#faults tbody td")[-3:] == ["4", "4", "4"]
     assert str(figures["tokenizing"]["poet"]["pairs_cut"]) in texts(page, "#tokenizing td")
     assert texts(page, "#gaps h3") == ["Words", "Tokens"]

@@ -64,6 +64,7 @@ def test_a_reply_is_empty_only_with_neither_part():
     assert prefdata.read(rows).clean().dropped()["reason"].to_pylist() == ["empty_response"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("several_tasks")
 @pytest.mark.parametrize("on", [(), *MEASURES])
 def test_balancing_evens_each_measure_that_it_is_given(on):
@@ -94,6 +95,7 @@ def test_following_the_advice_removes_both_biases(toy_tokenizer, tmp_path, monke
     assert trained and all(np.sign(np.subtract(*sides)).sum() == 0 for sides in kept.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["inline", "field"])
 def test_no_counter_of_words_fools_the_report(tmp_path, form):
     sets = prefdata.evalset("plain", reasoning_pairs(1200, form)).collect()

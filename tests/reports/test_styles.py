@@ -115,7 +115,7 @@ def test_what_would_mislead_is_said(rows, toy_tokenizer, tmp_path):
         return "\n".join(prefdata.inspect(pairs).figures["advice"])
 
     pairs = prefdata.read([row | {"weight": 2} for row in rows[:400]])
-    assert "--weight weight" in advice(pairs) and "--weight" not in advice(pairs.weight("weight"))
+    assert 'weight("weight")' in advice(pairs) and "weight(" not in advice(pairs.weight("weight"))
     assert "words and size nearly always" in advice(pairs.measure("size", "LENGTH(text)"))
     assert "nearly always" not in advice(pairs)
     assert "commonest reason" not in advice(pairs.sample(100))
@@ -152,6 +152,7 @@ def test_a_balance_by_weights_shows_in_the_audit(rows):
     assert after["style"]["balance_on"] == []
 
 
+@pytest.mark.slow
 def test_a_mix_is_broken_down_by_source_in_any_measure(several_tasks):
     sources = {"fond": styled_pairs(300, {"bold": 3}), "averse": styled_pairs(200, {"bold": -3}, 1)}
     mixed = prefdata.mix(sources).measure("stars", pl.col("text").str.count_matches(r"\*"))

@@ -46,6 +46,7 @@ def read_as_documented(folder):
                 yield row
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [4096, 420])
 def test_shards_hold_exactly_the_tokenized_pairs(toy_tokenizer, tmp_path, small_tasks, length):
     tokenized = prefdata.read(ROWS).rcbt(weight=0.3).lift(plus=True).tokenize(toy_tokenizer).poet()

@@ -125,6 +125,7 @@ REFUSALS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REFUSALS)
 def test_a_refusal_shows_the_row_and_offers_flags_that_work(name, tmp_path):
     rows, truth = REFUSALS[name]
@@ -261,6 +262,7 @@ WARNINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WARNINGS)
 def test_what_reading_passes_over_is_named_with_flags_that_use_it(name, tmp_path, warnings):
     rows, named, otherwise = WARNINGS[name]

@@ -136,6 +136,7 @@ def read(tmp_path):
     return read_content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 def test_every_way_to_save_gives_the_same_pairs(read, name):
     assert texts(read(FILES[name])) == EXPECTED

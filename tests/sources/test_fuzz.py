@@ -72,6 +72,7 @@ def test_saved_lists_are_decoded(items):
         assert decoded(text, "cell") == items
 
 
+@pytest.mark.slow
 def test_damaged_files_give_pairs_or_a_clear_error(tmp_path):
     rng, outcomes = random.Random(0), Counter()
     seeds = [c if isinstance(c, bytes) else c.encode() for c in FILES.values()]
@@ -120,6 +121,7 @@ def mutated(value, rng):
     return rng.choice([*oddities, "Human: a\n\nAssistant: b", [value, value]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ONE_PAIR)
 def test_odd_values_in_any_layout_give_pairs_or_a_reason(name):
     rng, good = random.Random(name), ONE_PAIR[name]
@@ -141,6 +143,7 @@ FIRST_ROWS = {name: both_ways(row) for name, row in SETS.items()} | {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FIRST_ROWS)
 def test_odd_first_rows_are_surveyed_or_refused_with_a_message(name):
     rng = random.Random(name)
@@ -168,6 +171,7 @@ REGULAR = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REGULAR)
 def test_reading_by_columns_equals_reading_by_rows(name, monkeypatch):
     rng, good = (

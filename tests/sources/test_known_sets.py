@@ -129,6 +129,7 @@ SETS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["json", "arrow", "csv"])
 @pytest.mark.parametrize("name", SETS)
 def test_a_known_set_reads_with_no_options_and_no_warning(name, form, warnings, tmp_path):

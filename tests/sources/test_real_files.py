@@ -20,6 +20,7 @@ ROWS_AND_PAIRS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ROWS_AND_PAIRS)
 def test_public_files_are_read_whole_with_no_options(real_data, name):
     (counts,) = prefdata.read(real_data / name).counts()

@@ -25,6 +25,7 @@ def voted(label, **columns):
     return {"prompt": Q, "response_a": GOOD, "response_b": BAD, "preference": label, **columns}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("votes", "expected"),
     [
@@ -99,6 +100,7 @@ def test_copies_of_the_prompt_are_no_responses(tmp_path):
     assert offers and all(pairs == [RIGHT] for pairs in offers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", ["response", "responses", "drafts"])
 @pytest.mark.parametrize("way", [1, -1])
 def test_each_response_may_stand_beside_its_score(tmp_path, column, way):

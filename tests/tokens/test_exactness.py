@@ -156,6 +156,7 @@ FAMILIES = """llama3 llama3_2 qwen2_5 qwen3 gemma gemma3 mistral mistral_v3 phi3
 deepseek_r1_distill deepseekv3 glm4moe cohere olmo3_think"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES.split())
 def test_published_templates(family):
     """R1 prints a call only beside a null content, which transformers does not pass on."""
@@ -173,6 +174,7 @@ def test_published_templates(family):
     assert "Because it rains." in reply and "Why?" not in reply
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "content",
     [

@@ -40,6 +40,7 @@ def pieces():
     return pieces_of(tokenizer)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scheme", "split", "option"),
     [

@@ -50,6 +50,7 @@ def long_and_short(form):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "form"),
     [
@@ -80,6 +81,7 @@ def test_reasoning_that_a_template_would_lose_is_kept(warned, family, form):
     assert "Clouds.\n</think>\n\nIt rains." in chat and row["chosen_words"] == 30 and not warned
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["qwen3", "gptoss", "glm4moe", "qwen3_5_think"])
 def test_kept_reasoning_gives_the_templates_own_form(family, warned):
     expected = first(tokenized(long_and_short("field"), family))
@@ -119,6 +121,7 @@ def test_poet_within_answers_drops_a_reply_with_none():
     assert drops(tokenized(rows, "smollm2").poet(within="answer")) == {"no_answer": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "form"),
     [
@@ -146,6 +149,7 @@ def test_an_empty_block_is_in_the_prompt_as_with_thinking_off(warned, settings):
     assert decode(row["chosen_ids"]) == "Because it rains.<|im_end|>\n" and not warned
 
 
+@pytest.mark.slow
 def test_an_empty_block_is_scored_where_the_other_side_thinks(warned):
     row = first(tokenized([pair(chosen=thinking("Hm.", "Yes", "field"))], "qwen3"))
     assert decode(row["chosen_ids"]).startswith("<think>\nHm.")
@@ -270,6 +274,7 @@ def test_deepseek_gets_tool_arguments_as_text(family):
     assert 'w\n```json\n{"city": "Ås"}\n```' in decode(row["chosen_ids"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [SMOL, "HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-14m"]
 )
@@ -290,6 +295,7 @@ def calling(*names, text=""):
     return [{"role": "assistant", "content": text, "tool_calls": calls}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "reply"),
     [("gptoss", calling("a", "b")), ("deepseek_r1_distill", calling("a", text="Again."))],
@@ -342,6 +348,7 @@ def test_a_mention_of_the_tag_stays_in_the_answer():
     assert decode(row["chosen_ids"]) == reply[0]["content"] + "<|im_end|>\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reasoning", "reply"), [("keep", "Hm.\n</think>\n\nYes"), ("drop", "\n</think>\n\nYes")]
 )

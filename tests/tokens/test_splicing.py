@@ -91,6 +91,7 @@ def test_every_template_that_trl_ships(part):
         assert agreeing_renderings(text, PIECES, shapes=6, seed=name) > 0, name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "content",
     [

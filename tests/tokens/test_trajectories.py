@@ -80,6 +80,7 @@ def scored(row, side):
     return [token for place, token in enumerate(row[f"{side}_ids"]) if place not in context]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "tools"),
     [
@@ -189,6 +190,7 @@ def test_the_audit_counts_only_the_assistant(toy_tokenizer):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("small_tasks")
 def test_from_the_command_line_to_every_reader(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)

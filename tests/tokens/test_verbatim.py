@@ -26,6 +26,7 @@ def rendered(row):
     return pair(prompt, *(f"{row[side]}<|im_end|>\n" for side in ("chosen", "rejected")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("eos", ["keep", "drop"])
 def test_rendered_text_gives_the_ids_of_its_chat(eos, warned, tmp_path):
     rows, columns = (
@@ -42,6 +43,7 @@ def test_rendered_text_gives_the_ids_of_its_chat(eos, warned, tmp_path):
     assert prefdata.verify(tmp_path / "shards") == []
 
 
+@pytest.mark.slow
 def test_a_completion_is_taken_as_it_is(warned):
     rows = [pair("\n\nHuman: The capital of Peru?\n\nAssistant:", " Lima. ", " Cusco.\n")]
     encode = reference_tokenizer(PYTHIA).encode
@@ -110,7 +112,7 @@ def test_rendered_text_is_recognised_and_the_remedy_works(toy_tokenizer, tmp_pat
     assert main(command) == 1
     error = capsys.readouterr().err
     assert "--chat-template none" in error and "--allow-control-tokens" not in error
-    assert "--chat-template none" in " ".join(prefdata.inspect(data).figures["advice"])
+    assert 'chat_template="none"' in " ".join(prefdata.inspect(data).figures["advice"])
 
     assert main([*command, "--chat-template", "none", "--rcbt"]) == 0
     (row,) = shard_pairs(prefdata.open_shards(tmp_path / "out"))  # No instruction can go into it.

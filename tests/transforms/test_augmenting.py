@@ -98,6 +98,7 @@ def test_labels_on_any_text(replies, draw, seed):
     assert checked_kinds(pairs, SMOL)["original"] == len(rows)
 
 
+@pytest.mark.slow
 def test_crossed_arms_swap_the_replies_of_half_of_the_rows(toy_tokenizer, small_tasks):
     pairs = prefdata.read(random_pairs(400))
 
@@ -166,6 +167,7 @@ def limits(pairs):
     ]
 
 
+@pytest.mark.slow
 def test_corpus_limits_follow_the_histogram_of_all_buckets(small_tasks):
     counts = [100] * 1200 + [109] * 100 + [110] * 300 + [5] * 99 + [400]
     rows = [pair(f"Q{n}", "a " * count, "b " * count) for n, count in enumerate(counts)]

@@ -28,6 +28,7 @@ def rows_of(pairs):
     return pairs.collect().to_pylist()
 
 
+@pytest.mark.slow
 def test_three_correlated_measures_are_evened_and_most_pairs_stay(monkeypatch):
     monkeypatch.setenv("PREFDATA_TASK_BYTES", "1500000")
     rows = styled_pairs(20_000)
@@ -41,6 +42,7 @@ def test_three_correlated_measures_are_evened_and_most_pairs_stay(monkeypatch):
     assert drops(balanced) == {"style_balancing": len(rows) - len(kept)}
 
 
+@pytest.mark.slow
 def test_weights_even_the_measures_and_are_worth_more_than_dropping(rows, several_tasks):
     weighted = prefdata.read(rows).balance(on=STYLES, weighted=True)
     kept = rows_of(weighted)
@@ -184,6 +186,7 @@ def test_weights_that_would_be_lost_are_spoken_of(rows, toy_tokenizer, tmp_path,
         assert any(said in warning for warning in warned), warned
 
 
+@pytest.mark.slow
 def test_the_command_gives_the_same_bytes_with_any_workers(
     rows, toy_tokenizer, tmp_path, monkeypatch, capsys
 ):

@@ -24,6 +24,7 @@ def sizes(pairs):
     return Counter(pairs.collect()["source"].to_pylist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shares", "size", "repeat", "expected"),
     [
@@ -101,6 +102,7 @@ def test_what_would_leak_or_repeat_between_sources_is_spoken_of(warned):
     assert any("not all split alike" in each for each in warned)
 
 
+@pytest.mark.slow
 def test_shares_may_name_the_files(files, tmp_path):
     flags = ["--shares", "code.jsonl=0.25,chat.jsonl=0.75", "--size", "40", "--text"]
     out = tmp_path / "mix.parquet"
@@ -142,6 +144,7 @@ def test_a_wrong_setting_fails_before_any_data_is_read(options, message):
         prefdata.mix(["a.jsonl", "b.jsonl"], **options)
 
 
+@pytest.mark.slow
 def test_a_recipe_mixes_as_python_does_with_any_workers(files, toy_tokenizer, tmp_path, capsys):
     (recipe := tmp_path / "recipe.toml").write_text(
         f"[prepare]\ninputs = {list(map(str, files))}\ntokenizer = {toy_tokenizer!r}\n"

@@ -35,6 +35,7 @@ def prompts_of(pairs):
     return [prompt[0] for prompt, *_ in texts(pairs)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threshold", [0.6, 0.8])
 def test_copies_go_where_they_are_alike_enough(threshold, small_tasks):
     originals, copies = edited_prompts(500, 14)
@@ -49,6 +50,7 @@ def test_copies_go_where_they_are_alike_enough(threshold, small_tasks):
     assert len(far) > 30 and sum(far) >= 0.98 * len(far)
 
 
+@pytest.mark.slow
 def test_grouping_keeps_every_pair_and_copies_on_one_side(small_tasks):
     originals, copies = edited_prompts(300, 1)
     mixed = prefdata.mix([list(map(pair, originals)), list(map(pair, copies))])
@@ -72,6 +74,7 @@ def test_pairs_of_one_prompt_and_later_turns_are_no_duplicates():
     assert len(prefdata.read(rows).near_duplicates()) == len(rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("action", ["drop", "group"])
 def test_the_command_gives_the_same_bytes_with_any_workers(
     action, toy_tokenizer, tmp_path, small_tasks

@@ -20,6 +20,7 @@ def ids(pairs):
     return set(pairs.collect()["id"].to_pylist())
 
 
+@pytest.mark.slow
 def test_adding_rows_moves_no_old_row_between_splits(small_tasks):
     train, held_out = map(ids, prefdata.read(ROWS[:300]).split(0.2))
     more_train, more_held_out = map(ids, prefdata.read(ROWS[::-1]).split(0.2))
@@ -100,6 +101,7 @@ def test_numbers_held_as_text_are_not_compared_as_text():
         prefdata.read([pair(a="10", b="9")]).filter("a > b").collect()
 
 
+@pytest.mark.slow
 def test_a_map_rewrites_text_and_dedup_sees_the_result(small_tasks):
     shouted = [row | {"chosen": row["chosen"].upper()} for row in ROWS]
     mapped = prefdata.read(ROWS + shouted).map(
@@ -176,6 +178,7 @@ def test_the_plain_function_drops_equal_scores_too(scores, columns):
     assert len(transforms.clean(table, keep_equal_scores=True)) == 10
 
 
+@pytest.mark.slow
 def test_plain_functions_count_words_as_the_table_was_read(monkeypatch):
     monkeypatch.setattr("nltk.word_tokenize", lambda text: text.split() * 3)
     pairs = prefdata.read(ROWS[:20], word_counter="nltk")

@@ -39,6 +39,7 @@ def leans(pairs, name):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [
@@ -96,6 +97,7 @@ REPLIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REPLIES)
 def test_length_means_something_in_every_kind_of_reply(name):
     sizes = [(12, 3)] * 45 + [(3, 12)] * 5
@@ -137,6 +139,7 @@ def test_padding_goes_and_indentation_stays(reply, expected):
     assert trimmed(reply) == expected
 
 
+@pytest.mark.slow
 def test_clean_trims_counts_and_lets_duplicates_meet(small_tasks, toy_tokenizer):
     rows = random_pairs(100)
     padded = [row | {"rejected": f" {row['rejected']}\n"} for row in rows]
@@ -169,6 +172,7 @@ def test_clean_goes_by_the_scores_as_they_are_now():
     assert len(prefdata.read(rows).map(chosen_score=pl.col("chosen_score") + 1).clean()) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shares", "status"), [("62.5%,37.5%", 0), ("62.5,37.5", 0), ("50%,30%", 1)]
 )

@@ -88,6 +88,7 @@ GERMAN = (
 CODE = "def f(x):\n    return {k: v ** 2 for k, v in x.items() if k > 0 or v < 0}  # squares"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "warns"),
     [

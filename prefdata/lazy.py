@@ -3,11 +3,13 @@
 import logging
 import operator
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from prefdata.engine.collect import run_to_tables
 from prefdata.engine.plan import Census, Plan, Step
@@ -19,8 +21,9 @@ from prefdata.layouts.options import ReadOptions
 from prefdata.steps.head import first_places, share_places, take_first
 from prefdata.support.arguments import checked
 from prefdata.support.keywords import in_python, worded
+from prefdata.support.spans import one_array
 from prefdata.support.tally import DROPPED_SCHEMA, Tally
-from prefdata.table.schema import ORDER, in_input_order
+from prefdata.table.schema import CONVERSATION_COLUMNS, ORDER, in_input_order, with_column
 
 logger = logging.getLogger(__name__)
 
@@ -100,9 +103,14 @@ class Pipeline:
 
     @checked
     def dropped(self) -> pa.Table:
-        """Run the pipeline, and return the place and reason of everything that it drops."""
-        with run_to_tables(self._whole_plan()) as tables:
-            return pa.concat_tables([DROPPED_SCHEMA.empty_table(), *tables.of(DROPPED)])
+        """Run the pipeline, and return the place, reason and text of everything that it drops."""
+        plan = self._whole_plan()
+        steps = list(plan.steps)
+        for place in [n for n, step in enumerate(steps) if step.name == "tokenize"]:
+            steps.insert(place, Step("keep", _detached, output="texts"))
+        with run_to_tables(replace(plan, steps=tuple(steps))) as tables:
+            dropped = pa.concat_tables([DROPPED_SCHEMA.empty_table(), *tables.of(DROPPED)])
+            return _with_texts(dropped, tables.of("texts"))
 
     def _whole_plan(self) -> Plan:
         return self._plan
@@ -190,8 +198,23 @@ def log_drops(plan: Plan, steps: list[dict[str, Any]]) -> None:
     selecting = {step.name for step in plan.all_steps if step.selects}
     for counts in steps:
         if counts["dropped"]:
-            level = logging.INFO if counts["step"] in selecting else logging.WARNING
+            is_meant = counts["step"] in selecting or [*counts["dropped"]] == [
+                "not_in_a_ranked_pair"
+            ]
+            level = logging.INFO if is_meant else logging.WARNING
             logger.log(level, "%s dropped %s", counts["step"], counts["dropped"])
+
+
+def _with_texts(dropped: pa.Table, pairs: Iterable[pa.Table]) -> pa.Table:
+    """A pair that is dropped as tokens has no text left, and gets that of the pair with its id."""
+    ids, names = one_array(dropped["id"]), ["id", *CONVERSATION_COLUMNS]
+    schema = pa.schema(map(DROPPED_SCHEMA.field, names))
+    found = (each.select(names).filter(pc.is_in(each["id"], ids)).cast(schema) for each in pairs)
+    texts = pa.concat_tables([schema.empty_table(), *found])
+    texts = texts.take(pc.index_in(ids, one_array(texts["id"])))
+    for name in CONVERSATION_COLUMNS:
+        dropped = with_column(dropped, name, pc.coalesce(dropped[name], texts[name]))
+    return dropped
 
 
 def _bare(table: pa.Table, tally: Tally) -> pa.Table:

@@ -17,9 +17,13 @@ from prefdata.exports.text_files import write_text_files
 from prefdata.layouts import LAYOUTS, ROLES
 from prefdata.layouts.options import ReadOptions
 from prefdata.lazy import Pipeline, Rows, log_drops
+from prefdata.llm.server import Server
+from prefdata.scorers.functions import FunctionScorer
+from prefdata.scorers.judge import Judge, planned_usage
 from prefdata.sources.inputs import names_among
 from prefdata.sources.selection import Selection
 from prefdata.steps.balance import balance_pairs, count_cells, share_cells
+from prefdata.steps.check_labels import check_labels, count_margins, share_scales
 from prefdata.steps.clean import drop_unusable
 from prefdata.steps.expressions import (
     Expression,
@@ -42,8 +46,10 @@ from prefdata.steps.near import (
 from prefdata.steps.overlap import Tested, drop_tested
 from prefdata.steps.rcbt import add_rcbt_pairs, share_histogram, word_histogram
 from prefdata.steps.sample import count_sources, share_sample, take_sample
+from prefdata.steps.score import Scorer, add_scores
 from prefdata.steps.settings import (
     BalanceSettings,
+    CheckSettings,
     CleanSettings,
     LiftSettings,
     LimitSettings,
@@ -64,6 +70,7 @@ from prefdata.steps.user_measures import (
     add_measure,
     count_tokens,
     parsed_measure,
+    require_name,
     weigh_pairs,
 )
 from prefdata.steps.votes import drop_duplicates
@@ -208,6 +215,47 @@ class Pairs(Rows):
         return Pairs(plan)._plain(Step("count_tokens", count_tokens, own, context, is_costly=True))
 
     @checked
+    def score(
+        self, scorer: Callable[..., Any] | Server, name: str = "rm", *, cache: StrPath | None = None
+    ) -> "Pairs":
+        """Add a scorer's scores as the measure `name`. Replies with no label are paired by them.
+
+        A scorer is a `Server`, or a function `f(prompts=..., completions=...)` of lists of chats,
+        such as a `RewardModel`. Those two keep their scores on disk. For another function, name a
+        file as `cache`, and delete it when the function changes.
+        """
+        require(
+            not (cache and isinstance(scorer, Server)), "Give a Server its own `cache`, a folder."
+        )
+        own = Judge(scorer) if isinstance(scorer, Server) else FunctionScorer(scorer, name, cache)
+        return with_scorer(self, own, name)
+
+    @checked
+    def dry_run(self) -> dict[str, int]:
+        """The calls and tokens that scoring by a `Server` would take, with none made."""
+        return planned_usage(self._plan)
+
+    @takes(CheckSettings)
+    def check_labels(self, settings: CheckSettings) -> "Pairs":
+        """Drop the pairs whose chosen side the scorers put below the other, on average.
+
+        It leaves held-out pairs as they are, so after a later `split` it checks only the others.
+        """
+        require(
+            not any(step.name == "balance" for step in self._plan.all_steps),
+            "Call check_labels() before balance(): scorers have their own taste for length.",
+        )
+        require(
+            not any(step.context.get("part") == "eval" for step in self._plan.all_steps),
+            "These pairs are held out, and a check would flatter any model that is like its "
+            "scorers. Call check_labels() on the training pairs.",
+        )
+        census = Census.of(count_margins, share_scales, settings=settings)
+        return self._plain(
+            Step("check_labels", check_labels, settings, census=census, selects=True)
+        )
+
+    @checked
     def weight(self, weight: "pl.Expr | str | OfAPair") -> "Pairs":
         """Multiply each pair's weight in the loss by a column, a function or an expression."""
         if self._plan.last("balance"):
@@ -261,11 +309,19 @@ class Pairs(Rows):
         depth = _split_depth(self._plan)
         census = Census.of(list_openings, join_openings, settings=settings, depth=depth)
         census = dataclasses.replace(census, only_with=PROMPT_MAY_END_AT)
+        checks = [step for step in self._plan.all_steps if step.name == "check_labels"]
+        earlier = self._plan.steps[: len(self._plan.steps) - len(checks)]
+        require(
+            all(step.name == "check_labels" for step in self._plan.steps[len(earlier) :])
+            and len(checks) <= len(self._plan.steps),
+            "Call split() before check_labels(), which must leave held-out pairs as they are.",
+        )
+        pairs = Pairs(dataclasses.replace(self._plan, steps=earlier))
         train, held_out = (
-            self._plain(Step("split", take_part, settings, {"part": part, "depth": depth}, census))
+            pairs._plain(Step("split", take_part, settings, {"part": part, "depth": depth}, census))
             for part in ("train", "eval")
         )
-        return train, held_out
+        return Pairs(train._plan.then(*checks)), held_out
 
     @takes(BalanceSettings)
     def balance(self, settings: BalanceSettings) -> "Pairs":
@@ -351,6 +407,16 @@ def ordinary_pairs(source: Any, caller: str) -> Pairs:
     return pairs
 
 
+def with_scorer(pairs: Pairs, scorer: Scorer, name: str) -> Pairs:
+    require_name(name)
+    plan = plan_of(pairs)
+    require(name not in own_measures(plan), f"These pairs have the measure {name!r}.")
+    options = dataclasses.replace(plan.options, has_a_scorer=True)
+    context = {"measure": name, "scorer": scorer}
+    step = Step("score", add_scores, context=context, runs_once=True, runs_here=True)
+    return Pairs(dataclasses.replace(plan, options=options))._plain(step)
+
+
 def plan_of(pairs: Pairs) -> Plan:
     """For the library's own functions, which add steps of theirs and run the plan themselves."""
     return pairs._plan
@@ -360,8 +426,13 @@ def own_measures(plan: Plan) -> list[str]:
     """The measures that steps have put into columns. A mix has those that all its parts have."""
     of_parts = list(map(own_measures, plan.parts)) or [[]]
     names = [name for name in of_parts[0] if all(name in part for part in of_parts)]
-    names += [step.context["measure"] for step in plan.steps if "measure" in step.context]
-    return list(dict.fromkeys(names + (["tokens"] if plan.last("count_tokens") else [])))
+    names += [step.measure for step in plan.steps if step.measure]
+    return sorted(dict.fromkeys(names), key="tokens".__eq__)
+
+
+def own_styles(plan: Plan) -> list[str]:
+    """A scorer's verdict is no style, and a model should agree with it."""
+    return [name for name in own_measures(plan) if name not in plan.scorers]
 
 
 def require_measures(plan: Plan, names: Sequence[str]) -> None:

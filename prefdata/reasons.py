@@ -11,6 +11,9 @@ from prefdata.support.keywords import worded
 
 logger = logging.getLogger(__name__)
 
+EVENED = "evened/"  # Starts the figures of even pairing, as in `evened/more/words`.
+_NEAR_A_HALF = 0.03
+
 
 class Reason(NamedTuple):
     meaning: str  # Follows a count, and `of`.
@@ -39,9 +42,14 @@ _OF_READING = {
         "have equal scores", "To trust the labels all the same, pass --keep-equal-scores"
     ),
     "fewer_than_two_ranked_responses": Reason("have no second reply with a rank or a score"),
-    "not_in_a_ranked_pair": Reason("hold a message that is in no pair", of="rows"),
+    "margin_too_small": Reason(
+        "have no two replies whose scores are that far apart", "Lower --min-margin", of="rows"
+    ),
+    "scorers_disagree": Reason("have no two replies that all the scorers order alike", of="rows"),
+    "not_in_a_ranked_pair": Reason("hold a message that pairing passed over", of="rows"),
     "part_of_another_rows_pair": Reason("serve as a prompt or a rejected reply", of="rows"),
     "further_pairs_of_a_row": Reason("come from rows that give several pairs"),
+    "further_replies_of_a_row": Reason("come from rows that list several", of="replies"),
     "later_turn": Reason(
         "come after the first turn", "To pair those too, pass --turns all", of="rows"
     ),
@@ -74,6 +82,21 @@ _OF_SELECTING = {
     "duplicate": Reason("repeat an earlier pair"),
     "outvoted": _chosen("go against the majority on their pair"),
     "contradictory_labels": Reason("are votes on a pair with no majority"),
+    "label_disputed": _chosen("have a label that the scorers dispute"),
+    "label_flipped": Reason("have a label that all the scorers dispute"),
+    "label_unchecked": Reason("have no score to check their label by, and are kept", "", "always"),
+    "no_score": Reason(
+        "got no score",
+        "The step's counts say why, under `skipped`. If they were too long, pass --truncate",
+        "always",
+        "replies",
+    ),
+    "one_score_for_all": Reason(
+        "all got the same score",
+        'A completion is a list of messages, so its text is completion[-1]["content"]',
+        "always",
+        "replies",
+    ),
     "filtered_out": _chosen("fail your filter"),
     "filter_gave_null": Reason("have no value for your filter"),
     "prompt_in_eval_set": _chosen("ask a test set's question"),
@@ -254,7 +277,7 @@ def warning(name: str, count: int) -> str:
 
 def warnings_of(counts: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     """`counts` are steps' entries, as in a manifest."""
-    found, among = Counter[str](), Counter[str]()
+    found, among, counts = Counter[str](), Counter[str](), list(counts)
     for step in counts:
         own = Counter(step.get("dropped", {})) + Counter(step["figures"])
         found += own
@@ -263,6 +286,7 @@ def warnings_of(counts: Iterable[Mapping[str, Any]]) -> Iterator[str]:
         fewest = {"always": 0, "if most": among[name] / 2, "never": math.inf}[reason.warns]
         if found[name] > fewest:
             yield warning(name, found[name])
+    yield from _uneven(found, is_balanced=any(step.get("step") == "balance" for step in counts))
     longer, shorter = found["chosen_reasons_longer"], found["chosen_reasons_shorter"]
     by_chance = 3 * (longer + shorter) ** 0.5
     if abs(longer - shorter) > max(by_chance, among["reasoning_left_whole"] / 10):
@@ -274,6 +298,32 @@ def warnings_of(counts: Iterable[Mapping[str, Any]]) -> Iterator[str]:
         yield (
             f"{largest:,} prompts count as near duplicates of one another. If they only share a "
             "template, raise --near-similarity"
+        )
+
+
+def _uneven(figures: Counter[str], *, is_balanced: bool) -> Iterator[str]:
+    """Where even pairing fell short, or later steps undid it."""
+
+    def share(more: int, fewer: int, slack: float = 2) -> float | None:
+        is_off = abs(more - fewer) > max(slack, 2 * _NEAR_A_HALF * (more + fewer))
+        return more / (more + fewer) if is_off else None
+
+    names = dict.fromkeys(key.split("/", 2)[2] for key in figures if key.startswith(EVENED))
+    shares = {n: share(figures[f"{EVENED}more/{n}"], figures[f"{EVENED}fewer/{n}"]) for n in names}
+    if shares.get("answer_words") == shares.get("words"):
+        shares.pop("answer_words", None)
+    for name, own in ((name, own) for name, own in shares.items() if own is not None):
+        flag = "--balance" if name.endswith("words") else f"--balance-on {name}"
+        yield (
+            f"Even pairing came no nearer to a half than {own:.1%}: that is how often the chosen "
+            f"side has more {name}. Too few prompts have a pair that leans the other way"
+        ) + ("" if is_balanced else f". To drop what is left of the bias, add {flag}")
+    longer, shorter = figures["chosen_longer_uncut"], figures["chosen_shorter_uncut"]
+    left = share(longer, shorter, 3 * (longer + shorter) ** 0.5)
+    if shares.get("words", 0) is None and left is not None and not is_balanced:
+        yield (
+            f"The pairs were even, but after later steps the chosen side has more tokens in "
+            f"{left:.1%}. Add --balance"
         )
 
 

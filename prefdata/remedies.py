@@ -8,6 +8,8 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
+_EVEN = "--pairing even"
+
 
 class Remedy(NamedTuple):
     goal: str
@@ -25,6 +27,9 @@ class Remedy(NamedTuple):
 
     def and_style(self, measures: Sequence[str]) -> "Remedy":
         """Against length alone, a model takes up the styles among these measures."""
+        if self.prepare == _EVEN:
+            on = f" --pairing-on {','.join(measures)}" if measures else ""
+            return self._replace(prepare=_EVEN + on)
         others = (flag for flag in self.prepare.split() if flag != "--balance")
         return self._replace(prepare=" ".join(["--balance-on", ",".join(measures), *others]))
 
@@ -45,6 +50,7 @@ REWARD_MODEL_OF_ALL_PAIRS = REWARD_MODEL._replace(
 REWARD_MODEL_WITH_LIMITS = REWARD_MODEL._replace(
     goal="a reward model that also follows word limits", prepare="--balance --rcbt"
 )
+FROM_SCORES = tuple(each._replace(prepare=_EVEN) for each in (POLICY, REWARD_MODEL))
 # With flags that other trainers have equivalents of.
 WITHOUT_A_STOP_TERM = Remedy(
     "a policy, in a trainer with no stop term",

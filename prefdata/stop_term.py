@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from prefdata.errors import require
 from prefdata.formats.packs import INSTRUCTED, SIDES, meets
-from prefdata.steps.settings import listed
+from prefdata.support.settings import listed
 from prefdata.support.spans import Mask, numbers
 from prefdata.table.conversation import LENGTHS
 
@@ -40,6 +40,8 @@ def treats_length(recipe: Iterable[Mapping[str, Any]]) -> bool:
             return any(map(treats_length, step.get("sources", ())))
         if step["step"] == "balance":
             return not {*LENGTHS, "tokens"}.isdisjoint(listed(step["on"]) or LENGTHS)
+        if step["step"] == "read" and step.get("pairing") == "even":
+            return not {*LENGTHS, "tokens"}.isdisjoint(step["pairing_on"] or LENGTHS)
         return step["step"] in ("poet", "rcbt", "lift")
 
     return any(map(treats, recipe))

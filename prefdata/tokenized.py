@@ -30,7 +30,19 @@ class TokenizedPairs(Rows):
     """Pairs as token ids."""
 
     _NOT_YET = {"write": "needs packs. Call pack() first"} | dict.fromkeys(
-        ("clean", "dedup", "filter", "map", "split", "balance", "rcbt", "lift", "inspect"),
+        (
+            "clean",
+            "dedup",
+            "filter",
+            "map",
+            "split",
+            "balance",
+            "rcbt",
+            "lift",
+            "inspect",
+            "score",
+            "check_labels",
+        ),
         "works on text. Call it before tokenize()",
     )
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from prefdata.errors import require
 from prefdata.exports.frames import for_users, read_options_of
 from prefdata.formats.packs import SIDES
-from prefdata.reading.pairs import with_score_leads
+from prefdata.reading.scores import with_score_leads
 from prefdata.reasons import warn_of
 from prefdata.steps.balance import balance_pairs, count_cells, share_cells
 from prefdata.steps.clean import drop_unusable

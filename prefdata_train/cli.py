@@ -15,7 +15,7 @@ from prefdata.support.terminal import run_command
 from prefdata.support.version import __version__
 from prefdata_train.api import TRAINER, fit
 from prefdata_train.config import CheckSettings, ExportSettings, FitSettings, require_train_extra
-from prefdata_train.inference.settings import GenerateSettings, Loaded, ScoreSettings
+from prefdata_train.inference.settings import GenerateSettings, Loaded, ScoreCommand
 
 
 def _fit(settings: FitSettings) -> None:
@@ -42,12 +42,12 @@ def _check(settings: CheckSettings) -> None:
     check(settings)
 
 
-def _score(settings: ScoreSettings) -> None:
+def _score(settings: ScoreCommand) -> None:
     settings.require_files()
     import_extra("torch", "train")
-    from prefdata_train.inference.score import score
+    from prefdata_train.inference.score import run
 
-    print(json.dumps(score(settings, settings.evalsets, Loaded()).account, indent=1))
+    run(settings)
 
 
 def _generate(settings: GenerateSettings) -> None:
@@ -62,7 +62,7 @@ _COMMANDS: dict[str, tuple[type[Any], Callable[[Any], object]]] = {
     "fit": (FitSettings, _fit),
     "export": (ExportSettings, _export),
     "check": (CheckSettings, _check),
-    "score": (ScoreSettings, _score),
+    "score": (ScoreCommand, _score),
     "generate": (GenerateSettings, _generate),
     "run": (RunSettings, lambda settings: run_recipe(settings, TRAINER)),
 }

@@ -12,10 +12,11 @@ class Group:
     rates: tuple[float, ...]
     has_marker: bool = False  # Its labeller also likes a word that says nothing.
     stretch: int = 1  # How many times as long as the starting model's the labelled replies are.
+    row: str = "pair"  # The world's method that makes one.
 
     @property
     def file(self) -> str:
-        return f"labelled-{self.pairs}" + (f"-x{self.stretch}" if self.stretch > 1 else "")
+        return f"{self.row}-{self.pairs}" + (f"-x{self.stretch}" if self.stretch > 1 else "")
 
 
 POLICIES = Group("Policies", 3000, (3e-4, 1e-4))
@@ -24,6 +25,15 @@ LIMITS = Group("Policies taught word limits", 6000, (5e-4, 2e-4))
 REWARDS = Group("Reward models", 6000, (1e-3, 3e-4))
 MARKED_POLICIES = Group("Policies, where the labeller likes a marker", 6000, (3e-4, 1e-4), True)
 MARKED_REWARDS = Group("Reward models, where it likes a marker", 6000, (1e-3, 3e-4), True)
+SAMPLED_POLICIES = Group(
+    "Policies, from five scored replies a prompt", 3000, (3e-4,), row="samples"
+)
+SAMPLED_REWARDS = Group("Reward models, from the same", 3000, (1e-3,), row="samples")
+DOUBTFUL = Group(
+    "Reward models, with a fifth of the labels flipped", 6000, (1e-3,), row="doubtful_pair"
+)
+OF_REWARDS = (REWARDS, MARKED_REWARDS, SAMPLED_REWARDS, DOUBTFUL)
+AS_MANY = "AS_MANY"  # Stands for the number of pairs that the label check keeps.
 
 
 @dataclass(frozen=True)
@@ -100,4 +110,18 @@ METHODS = {
     "marker-reward-poet": Method(MARKED_REWARDS, _DROP, _REWARD),
     "marker-reward-both": Method(MARKED_REWARDS, _BOTH, _REWARD),
     "marker-reward-weighted": Method(MARKED_REWARDS, _BY_WEIGHT, _REWARD),
+    "sampled-dpo": Method(SAMPLED_POLICIES, "", _DPO),
+    "sampled-poet": Method(SAMPLED_POLICIES, "--poet", _DPO),
+    "sampled-balanced": Method(SAMPLED_POLICIES, "--balance", _DPO),
+    "sampled-even": Method(SAMPLED_POLICIES, "--pairing even", _DPO),
+    "sampled-even-off": Method(SAMPLED_POLICIES, "--pairing even", _DPO + _OFF),
+    "sampled-reward": Method(SAMPLED_REWARDS, "", _REWARD),
+    "sampled-reward-poet": Method(SAMPLED_REWARDS, "--poet", _REWARD),
+    "sampled-reward-balanced": Method(SAMPLED_REWARDS, "--balance", _REWARD),
+    "sampled-reward-even": Method(SAMPLED_REWARDS, "--pairing even", _REWARD),
+    "doubtful": Method(DOUBTFUL, "", _REWARD),
+    "doubtful-subset": Method(DOUBTFUL, f"--size {AS_MANY}", _REWARD),
+    "doubtful-checked": Method(DOUBTFUL, "--check-labels rm", _REWARD),
+    "doubtful-balanced": Method(DOUBTFUL, "--balance", _REWARD),
+    "doubtful-checked-balanced": Method(DOUBTFUL, "--check-labels rm --balance", _REWARD),
 }

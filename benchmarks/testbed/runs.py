@@ -11,7 +11,7 @@ import polars as pl
 
 import prefdata
 from benchmarks.experiments import Row, command, log_in
-from benchmarks.testbed.methods import METHODS, Method
+from benchmarks.testbed.methods import AS_MANY, METHODS, Method
 from benchmarks.testbed.world import INSTRUCTION, LONGEST, MARKER, World, quality
 
 PROMPTS, TEST_PAIRS, NEW_TOKENS = 400, 1500, 100
@@ -44,7 +44,7 @@ class Testbed:
             return
         for group in {method.group for method in METHODS.values()}:
             world = replace(self.world("labels"), stretch=group.stretch)
-            self._write(group.file, [world.pair() for _ in range(group.pairs)])
+            self._write(group.file, [getattr(world, group.row)() for _ in range(group.pairs)])
         world = self.world("test")
         # A limit is another reply's length, so a model that ignores limits meets half of them.
         prompts = [world.prompt() for _ in range(PROMPTS)]
@@ -66,8 +66,12 @@ class Testbed:
     def run(self, method: Method, rate: float, out: Path) -> Figures:
         shutil.rmtree(out / "run", ignore_errors=True)
         labelled = self.folder / f"{method.group.file}.jsonl"
+        flags = [
+            len(prefdata.read(labelled).check_labels("rm")) if word == AS_MANY else word
+            for word in method.prepare.split()
+        ]
         command(
-            *("prefdata", "prepare", labelled, "--tokenizer", self.start, *method.prepare.split()),
+            *("prefdata", "prepare", labelled, "--tokenizer", self.start, *flags),
             *("--eval-fraction", HELD_OUT, "--seed", self.seed, "--no-fastokens", "--workers", 1),
             *("--out", out / "shards", "--overwrite"),
         )

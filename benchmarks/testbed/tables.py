@@ -6,13 +6,17 @@ from statistics import fmean
 
 from benchmarks.experiments import Row, markdown
 from benchmarks.testbed.methods import (
+    DOUBTFUL,
     LIMITS,
     LONG_POLICIES,
     MARKED_POLICIES,
     MARKED_REWARDS,
     METHODS,
+    OF_REWARDS,
     POLICIES,
     REWARDS,
+    SAMPLED_POLICIES,
+    SAMPLED_REWARDS,
     Group,
 )
 
@@ -39,7 +43,8 @@ _OF_SCORES = {
     "better_instructed": ("The truly better, under a limit that both meet", ".1%"),
 }
 _OF_MARKED_REPLIES = {"markers": ("Markers, of all words", ".1%")} | _OF_REPLIES
-_OF_MARKED_SCORES = {name: _OF_SCORES[name] for name in ("better", "longer")} | {
+_OF_PICKS = {name: _OF_SCORES[name] for name in ("better", "longer")}
+_OF_MARKED_SCORES = _OF_PICKS | {
     "marked_level": ("At equal length: picks more markers", ".1%"),
     "better_level": ("At equal length: the truly better", ".1%"),
 }
@@ -74,6 +79,9 @@ def page(rows: Sequence[Row]) -> str:
         REWARDS.title: _table(figures, REWARDS, _OF_SCORES),
         MARKED_POLICIES.title: _table(figures, MARKED_POLICIES, _OF_MARKED_REPLIES),
         MARKED_REWARDS.title: _table(figures, MARKED_REWARDS, _OF_MARKED_SCORES),
+        SAMPLED_POLICIES.title: _table(figures, SAMPLED_POLICIES, _OF_REPLIES),
+        SAMPLED_REWARDS.title: _table(figures, SAMPLED_REWARDS, _OF_PICKS),
+        DOUBTFUL.title: _table(figures, DOUBTFUL, _OF_PICKS),
     }
     return _INTRODUCTION + markdown({title: list(table) for title, table in tables.items()})
 
@@ -92,7 +100,7 @@ def _table(
             rates = [max(rates, key=lambda rate, name=name: fmean(figures[name, rate][best]))]
         flags = [f"`{flags}`" if flags else "" for flags in (method.prepare, method.fit)]
         lines += [line([*flags, f"{rate:.0e}"], figures[name, rate]) for rate in rates]
-    if lines and group not in (REWARDS, MARKED_REWARDS):
+    if lines and group not in OF_REWARDS:
         yield line(["", "The starting model", ""], figures[STARTS[group.has_marker], 0])
     yield from lines
 

@@ -17,6 +17,7 @@ MARKER = "**wow**"  # It says nothing, and the measure `bold` counts it.
 _MOST_MARKERS = 0.2  # As a share of a reply's words.
 _SPREAD = 0.6  # Of the logarithm of a length.
 _EYE_FOR_QUALITY = 6
+_SAMPLES, _SCORERS_NOISE, _FLIPPED = 5, 0.5, 0.2
 
 
 def quality(prompt: str, reply: str) -> float:
@@ -58,6 +59,27 @@ class World:
         lean += self.marker_taste * math.log((1 + a.count(MARKER)) / (1 + b.count(MARKER)))
         chosen, rejected = (a, b) if self.draw.random() < 1 / (1 + math.exp(-lean)) else (b, a)
         return {"prompt": prompt, "chosen": chosen, "rejected": rejected}
+
+    def score(self, prompt: str, reply: str) -> float:
+        """A scorer with the labeller's tastes, and noise of its own."""
+        merit = _EYE_FOR_QUALITY * quality(prompt, reply)
+        return self.draw.gauss(merit + self.taste * math.log(len(reply.split())), _SCORERS_NOISE)
+
+    def samples(self) -> dict[str, object]:
+        prompt = self.prompt()
+        replies = [self.reply(prompt) for _ in range(_SAMPLES)]
+        scores = [self.score(prompt, reply) for reply in replies]
+        return {"prompt": prompt, "responses": replies, "scores": scores}
+
+    def doubtful_pair(self) -> dict[str, object]:
+        """Its label may be flipped, and a scorer's verdict stands beside it."""
+        prompt, *sides = self.pair().values()
+        chosen, rejected = sides[:: -1 if self.draw.random() < _FLIPPED else 1]
+        scores = {
+            "chosen_rm": self.score(prompt, chosen),
+            "rejected_rm": self.score(prompt, rejected),
+        }
+        return {"prompt": prompt, "chosen": chosen, "rejected": rejected} | scores
 
     def example(self) -> tuple[str, str]:
         """A prompt and a reply to learn from. Half have an instruction, which the reply ignores."""

@@ -9,7 +9,7 @@ from prefdata.documents.text import table_text
 from prefdata.formats.manifest import Manifest
 from prefdata.formats.packs import KINDS
 from prefdata.reading.first_pair import reading_lines
-from prefdata.reasons import REASONS, gloss
+from prefdata.reasons import EVENED, REASONS, gloss
 from prefdata.steps.sample import OF_SOURCE
 from prefdata.support.terminal import one_line, printable
 
@@ -59,8 +59,9 @@ def _form_of_rcbt(manifest: Manifest) -> Iterator[str]:
 
 def counts_text(counts: list[dict[str, Any]], out: str) -> str:
     """For a file of text pairs."""
-    lines = [*_from_rows_to_pairs(counts), count_line("Pairs out", counts[-1]["out"])]
-    tables = _tables([*lines, *_notes(counts)], _by_source(counts))
+    unit = "Replies" if "left_unpaired" in counts[0]["figures"] else "Pairs"
+    lines = [*_from_rows_to_pairs(counts, unit), count_line(f"{unit} out", counts[-1]["out"])]
+    tables = _tables([*lines, *_notes(counts)], _by_source(counts), _length_bias(counts))
     return printable("\n\n".join([*tables, f"Wrote {out}\n"]))
 
 
@@ -70,9 +71,9 @@ def _tables(*blocks: Iterable[Sequence[str]]) -> Iterator[str]:
         yield from [table_text(rows, left=(0, 2) if has_glosses else (0,))] if rows else ()
 
 
-def _from_rows_to_pairs(steps: list[dict[str, Any]]) -> list[Line]:
+def _from_rows_to_pairs(steps: list[dict[str, Any]], unit: str = "Pairs") -> list[Line]:
     lines = [count_line("Rows in", steps[0]["in"]), *movements(steps[0])]
-    lines.append(count_line("Pairs read", steps[0]["out"]))
+    lines.append(count_line(f"{unit} read", steps[0]["out"]))
     return lines + [line for step in steps[1:] for line in movements(step)]
 
 
@@ -106,16 +107,16 @@ def _by_source(steps: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
 
 def _length_bias(steps: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
     read, pack = steps[0], steps[-1]
-    rows = [
-        ("  as read, in words", read, "", read["out"]),
-        (
-            "  ordinary training pairs, in tokens",
-            pack,
-            "_uncut",
-            pack["figures"].get("original", 0),
-        ),
-        ("  all training pairs, in scored tokens", pack, "_scored", pack["out"]),
-    ]
+    rows = [("  as read, in words", read, "", read["out"])]
+    for check in (step for step in steps if step["step"] == "check_labels"):
+        rows.append(("  before the label check, in words", check, "_before", check["in"]))
+        rows.append(("  after it", check, "_after", check["out"]))
+    if pack["step"] == "pack":
+        ordinary = pack["figures"].get("original", 0)
+        rows.append(("  ordinary training pairs, in tokens", pack, "_uncut", ordinary))
+        rows.append(("  all training pairs, in scored tokens", pack, "_scored", pack["out"]))
+    if len(rows) == 1 and not any(name.startswith(EVENED) for name in read["figures"]):
+        return
     is_weighted = any("weight" in step["changed"] for step in steps)
     yield (
         "The chosen side is" + (", not counting weights" if is_weighted else ""),

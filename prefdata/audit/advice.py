@@ -8,6 +8,7 @@ from typing import Any
 from prefdata.formats.packs import SIDES
 from prefdata.reasons import REASONS, warning
 from prefdata.remedies import (
+    FROM_SCORES,
     POLICY,
     POLICY_THAT_REASONS,
     REWARD_MODEL,
@@ -23,6 +24,7 @@ Figures = dict[str, Any]
 _SLIGHT = 0.03  # A share this near to a half is not worth a method, however sure it is.
 _NOTABLE = 0.01  # Of all pairs.
 _WIDE = 0.2
+_MOST = 0.8
 _LARGE_GROUP = 0.05  # Of all pairs. Among many small groups, some lean each way by chance.
 _FEWEST_BALANCED = 20
 _TOO_FEW = " That is too few to train on: find more pairs that go against the bias."
@@ -51,6 +53,8 @@ def advise(figures: Figures, pairs: Sequence[str] = ("PAIRS",), model: str = "MO
         *_styles(figures),
         *_groups(figures),
         *_what_balancing_keeps(figures),
+        *_pairing(figures),
+        *_labels(figures),
         *(
             "\n".join([f"To remove the bias, for {remedy.goal}:", *remedy.commands(pairs, model)])
             for remedy in (each.within(figures["style"]["balance_within"]) for each in remedies)
@@ -118,6 +122,17 @@ def _leans_with_reasoning(figures: Figures) -> bool:
 
 
 def _remedies(figures: Figures) -> list[Remedy]:
+    remedies = _remedies_for_pairs(figures)
+    if not (remedies and _can_pair_evenly(figures)):
+        return remedies
+    if figures["with_three_replies"] < _MOST * figures["pairs"] and figures["pairing"] != "all":
+        return remedies
+    if figures["style"]["balance_within"]:  # One set of prices would leave each group uneven.
+        return remedies
+    return [each.and_style(figures["style"]["balance_on"]) for each in FROM_SCORES]
+
+
+def _remedies_for_pairs(figures: Figures) -> list[Remedy]:
     words, style = figures["measures"]["words"], figures["style"]
     if style["balance_on"] and style["balanced_pairs"] >= _FEWEST_BALANCED:
         of_length = (POLICY_THAT_REASONS if has_reasoning(figures) else POLICY, REWARD_MODEL)
@@ -178,6 +193,36 @@ def _parts(figures: Figures) -> Iterator[str]:
         yield _keeping(figures, "both parts", kept)
 
 
+def scorers_of(figures: Figures) -> list[str]:
+    return list(figures["labels"]["scorers"]) if figures["labels"] else []
+
+
+def _can_pair_evenly(figures: Figures) -> bool:
+    return bool(figures["with_three_replies"] and figures["pairing"] != "even")
+
+
+def _pairing(figures: Figures) -> Iterator[str]:
+    if _can_pair_evenly(figures):
+        yield (
+            f"{figures['with_three_replies']:,} prompts have three replies or more. --pairing even "
+            "picks each one's pair so that length does not predict the label, and drops no prompt."
+        )
+
+
+def _labels(figures: Figures) -> Iterator[str]:
+    if not (labels := figures["labels"]) or not labels["disputed"]:
+        return
+    names, (before, after) = scorers_of(figures), labels["longer_wins"].values()
+    advice = (
+        f"The scores in {', '.join(names)} dispute {_pairs(labels['disputed'])}. To drop them, "
+        f"prepare with --check-labels {','.join(names)}."
+    )
+    if before is not None and after is not None and abs(after - before) >= _NOTABLE:
+        advice += f" The longer reply would then win {after:.1%}, and not {before:.1%}."
+        advice += " So add --balance." if abs(after - 0.5) > abs(before - 0.5) else ""
+    yield advice
+
+
 def _cautions(figures: Figures) -> Iterator[str]:
     return (f"{caution}." for caution in figures["cautions"])
 
@@ -185,7 +230,9 @@ def _cautions(figures: Figures) -> Iterator[str]:
 def _groups(figures: Figures) -> Iterator[str]:
     within, balanced = figures["style"]["balance_within"], figures["style"]["balance_on"] or LENGTHS
     for column, name in product(shown_groups(figures), shown_measures(figures)):
-        if name != "tokens" and (groups := opposed(figures, column, name)):
+        if name not in ("tokens", *scorers_of(figures)) and (
+            groups := opposed(figures, column, name)
+        ):
             finding = f"runs both ways by {column}, which the overall figure hides"
         elif column == within and name in balanced and (groups := unequal(figures, column, name)):
             finding = f"differs by {column}, so balancing all pairs together would leave it in each"

@@ -10,6 +10,7 @@ from prefdata.audit.advice import (
     favoured_styles,
     has_reasoning,
     opposed,
+    scorers_of,
     shown_groups,
     unequal,
 )
@@ -29,7 +30,8 @@ _AS_GOOD_AS_ALL = 0.99
 
 def style_figures(frames: Frames, on: list[str], figures: Figures) -> Figures:
     reasons = has_reasoning(figures)
-    others = [name for name in figures["measures"] if name not in (*LENGTHS, "tokens")]
+    no_styles = (*LENGTHS, "tokens", *scorers_of(figures))
+    others = [name for name in figures["measures"] if name not in no_styles]
     fitted = list(dict.fromkeys(on)) or [*(LENGTHS[1:] if reasons else LENGTHS[:1]), *others]
     style = fit_styles(frames, fitted)
     lengths = LENGTHS if reasons else LENGTHS[:1]

@@ -12,6 +12,7 @@ import polars as pl
 from prefdata.audit.advice import advise
 from prefdata.audit.balancing import kept_by_balancing, style_figures
 from prefdata.audit.bias import Comparison, Distribution, Histogram
+from prefdata.audit.labels import label_figures
 from prefdata.audit.measuring import BY, TESTED, TrialSettings, measure_pairs, tried
 from prefdata.audit.settings import InspectSettings
 from prefdata.audit.views import inspection_document
@@ -26,17 +27,11 @@ from prefdata.evalsets.sources import prepared_among
 from prefdata.pipeline import ordinary_pairs, own_measures, plan_of, repeats, tested_in
 from prefdata.reasons import warnings_of
 from prefdata.steps.groups import MAX_GROUPS
-from prefdata.steps.settings import (
-    CleanSettings,
-    LimitSettings,
-    PromptMatch,
-    TokenizeSettings,
-    listed,
-)
+from prefdata.steps.settings import CleanSettings, LimitSettings, PromptMatch, TokenizeSettings
 from prefdata.steps.tokenize import tokenizer_for
 from prefdata.support.arguments import keywords_of
 from prefdata.support.keywords import worded
-from prefdata.support.settings import changed_keys, filled, part_of
+from prefdata.support.settings import changed_keys, filled, listed, part_of
 from prefdata.support.storage import StrPath
 from prefdata.support.terminal import Progress
 from prefdata.table.conversation import LENGTHS
@@ -82,7 +77,8 @@ def inspect(
     pairs = ordinary_pairs(pairs, "inspect").clean(**vars(filled(CleanSettings, given)))
     plan = plan_of(pairs if repeats(plan_of(pairs)) else pairs.dedup())  # Copies are trained on.
     plan = plan.reading(verbatim=True) if asked.tokenize.chat_template == NO_TEMPLATE else plan
-    settings: dict[str, Any] = {"by": asked.by}
+    settings: dict[str, Any] = {"by": asked.by, "scorers": tuple(listed(asked.check_labels))}
+    settings["added_scorers"] = tuple(plan.scorers)
     tokenize, limit = (
         part_of(asked.tokenize, TokenizeSettings),
         part_of(asked.tokenize, LimitSettings),
@@ -90,7 +86,7 @@ def inspect(
     trial = TrialSettings(tokenize, asked.poet, limit, plan.options)
     if tokenizer is None:
         require(
-            set(changed_keys(asked)) <= {"by", "on"},
+            set(changed_keys(asked)) <= {"by", "on", "check_labels"},
             "The settings for tokens do nothing without a tokenizer. Add --tokenizer NAME.",
         )
     else:
@@ -117,6 +113,8 @@ def inspect(
         figures["exclude_match"] = exclude_match
         figures["weighted"] = plan.gives_weights
         figures["held_out"] = bool(prepared_among(plan.sources))
+        figures["labels"] = label_figures(frames)
+        figures["pairing"] = plan.options.pairing
         figures["style"] = style_figures(frames, listed(on), figures) if figures["pairs"] else None
     sentences = (each.partition("\n") for each in advise(figures))
     return Inspection(figures | {"advice": [worded(a) + b + c for a, b, c in sentences]})
@@ -208,6 +206,7 @@ class _Totals:
             "rows": reading["in"],
             **{name: dict(total) for name, total in moved.items()},
             "pairs": measuring["in"],
+            "with_three_replies": reading["figures"].get("with_three_replies", 0),
             "measures": {name: measure.to_json() for name, measure in self._measures.items()},
             "groups": {n: g.to_json() for n, g in self._groupings.items() if g.is_reported},
             "eval_sets": [overlap.to_json() for overlap in self._overlaps],

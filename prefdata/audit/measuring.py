@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from prefdata.audit.labels import label_columns
 from prefdata.formats.context import Context
 from prefdata.formats.packs import SIDES
 from prefdata.layouts.options import ReadOptions
@@ -48,6 +49,8 @@ def measure_pairs(
     *,
     by: tuple[str, ...],
     measures: tuple[str, ...],
+    scorers: tuple[str, ...],
+    added_scorers: tuple[str, ...],
     tested: tuple[dict[str, Ints], ...],
     tokenizer: ChatTokenizer | None = None,
 ) -> pa.Table:
@@ -57,6 +60,7 @@ def measure_pairs(
         "prompt": question_hashes(table),
         "weight": weights_of(table),
     }
+    columns |= label_columns(table, scorers, added_scorers)
     for number, each in enumerate(tested):
         columns[f"{TESTED}{number}"] = tested_question(table, **each)
     for name, sides in measured(table, measures).items():

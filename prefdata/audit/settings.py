@@ -16,5 +16,10 @@ class InspectSettings(CheckedChoices):
     on: tuple[str, ...] = setting(
         (), "fit the labels on these measures (default: all but tokens)", metavar="MEASURE,..."
     )
+    check_labels: tuple[str, ...] = setting(
+        (),
+        "compare the labels with these scorers (default: those that were added)",
+        metavar="NAME,...",
+    )
     tokenize: TokenizeAndLimitSettings = included(group=_TOKENS)
     poet: PoetSettings = included("poet_", group=_TOKENS)

@@ -21,11 +21,12 @@ from prefdata.documents.blocks import (
 from prefdata.documents.charts import bar_chart, interval_chart
 from prefdata.reading.first_pair import reading_lines
 from prefdata.reasons import gloss
+from prefdata.support.tally import CONVERSATION_COLUMNS
 from prefdata.support.terminal import one_line
 from prefdata.table.conversation import LENGTHS
 from prefdata.table.measures import MEASURES, measure_of, span_text
 
-_GROUPS_SHOWN = 20
+_GROUPS_SHOWN, _DISPUTES_SHOWN = 20, 5
 _BAR_WIDTH = 24
 _INTERVAL = "Of unequal pairs (95% interval)"
 _FAULTS = {
@@ -79,6 +80,7 @@ def _of_pairs(figures: Figures) -> Iterator[Section]:
         "Longer replies have more of most things. One fit on all measures tells them apart.",
     )
     yield Section("effects", "With all else equal", [*by_effect, *_effects(figures)])
+    yield Section("labels", "Labels and scorers", list(_labels(figures["labels"])))
     for number, column in enumerate(shown_groups(figures), 1):
         by_group = _intervals(
             [(name, group["words"]) for name, group in _largest(figures, column)],
@@ -173,6 +175,28 @@ def _effects(figures: Figures) -> Iterator[Table]:
             "The reply with more wins",
         )
         yield Table(header, rows, note)
+
+
+def _labels(labels: Figures | None) -> Iterator[Block]:
+    if not labels:
+        return
+
+    def shares(scorer: Figures) -> Iterator[str]:
+        return (
+            "–" if each["agrees"] is None else f"{each['agrees']:.1%}" for each in scorer.values()
+        )
+
+    header = ("Agrees with the label", "Pairs", "Overall", "Chosen shorter", "Chosen longer")
+    rows = [(n, f"{own['all']['pairs']:,}", *shares(own)) for n, own in labels["scorers"].items()]
+    yield Table(header, rows, "A tie counts as half.")
+    lines = [f"The most disputed of the {labels['disputed']:,} that the scorers doubt:"]
+    for pair in labels["most_disputed"][:_DISPUTES_SHOWN]:
+        place = f"line {pair['line']}" if pair["line"] else f"row {pair['row']}"
+        margins = ", ".join(f"{name} {margin:+.3g}" for name, margin in pair["margins"].items())
+        lines.append(f"  {one_line(pair['file'], 200)}, {place}: chosen less rejected is {margins}")
+        lines += (f"    {name:<9}{one_line(pair[name] or '', 80)}" for name in CONVERSATION_COLUMNS)
+    if labels["disputed"]:
+        yield Lines(lines)
 
 
 def _group(figures: Figures, column: str) -> Iterator[Table]:

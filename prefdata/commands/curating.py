@@ -1,14 +1,14 @@
 """The flags that mix inputs and define measures, for the commands that share them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from prefdata.commands.reading import ReadSettings
 from prefdata.errors import PrefdataError, require
-from prefdata.steps.settings import SampleSettings, listed, seed_setting
-from prefdata.support.settings import like, setting
+from prefdata.steps.settings import SampleSettings, seed_setting
+from prefdata.support.settings import like, listed, setting
 
 if TYPE_CHECKING:
     from prefdata.pipeline import Pairs
@@ -62,7 +62,8 @@ class MixSettings:
     repeat: bool = like(SampleSettings, "repeat")
     seed: int = seed_setting()
 
-    def read(self, reading: ReadSettings) -> "Pairs":
+    def read(self, reading: ReadSettings, measured: Callable[["Pairs"], "Pairs"]) -> "Pairs":
+        """`measured` adds to each source the measures by which its replies are paired."""
         from prefdata.mixes import mix
 
         names, inputs, shares = listed(self.source_names), reading.inputs, self._shares()
@@ -70,8 +71,8 @@ class MixSettings:
             if not names and isinstance(shares, dict) and sorted(shares) == sorted(own):
                 names = own
         if not (inputs and (names or isinstance(shares, list))):
-            return reading.read()
-        parts = [replace(reading, inputs=(each,)).read() for each in inputs]
+            return measured(reading.read())
+        parts = [measured(replace(reading, inputs=(each,)).read()) for each in inputs]
         require(
             not names or len(set(names)) == len(names) == len(inputs),
             f"Give --source-names a different name for each of the {len(inputs)} inputs.",

@@ -16,8 +16,8 @@ from prefdata.errors import require
 from prefdata.layouts.options import ReadOptions, WordCounter
 from prefdata.llm.server import Server
 from prefdata.reasons import gloss
-from prefdata.steps.settings import WordingFlags, listed, measures_setting, seed_setting
-from prefdata.support.settings import REQUIRED, included, setting
+from prefdata.steps.settings import WordingFlags, measures_setting, seed_setting
+from prefdata.support.settings import REQUIRED, included, listed, setting
 from prefdata.support.terminal import printable, progress_display
 from prefdata.table.conversation import Wording
 

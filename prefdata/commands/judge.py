@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
+from prefdata.commands.reading import ReadFlags
 from prefdata.documents.blocks import count_line
 from prefdata.documents.text import table_text
 from prefdata.errors import require
 from prefdata.llm.server import Server
-from prefdata.support.settings import included, setting
+from prefdata.support.settings import changed_keys, included, setting
 from prefdata.support.terminal import printable, progress_display
 
 INTERRUPTED = "Interrupted. Any replies are cached: the same command does not pay for them again."
@@ -14,15 +15,17 @@ INTERRUPTED = "Interrupted. Any replies are cached: the same command does not pa
 
 @dataclass(frozen=True)
 class Settings:
-    """Have a language model compare a policy's replies with a baseline's, or pass or fail them.
+    """Have a language model judge a policy's replies, or score pairs or candidates.
 
     prefdata judge after.jsonl --baseline before.jsonl --base-url URL --model M --out wins.jsonl
     prefdata judge after.jsonl --criterion safety --base-url URL --model M --dry-run
+    prefdata judge pairs.jsonl --add judge --base-url URL --model M --out scored.jsonl
     """
 
     COMMON = (
         "baseline",
         "criterion",
+        "add",
         "out",
         "overwrite",
         "dry_run",
@@ -32,21 +35,31 @@ class Settings:
         "max_calls",
     )
 
-    generations: str = setting("", "the replies to judge", metavar="GENERATIONS", positional=True)
+    generations: str = setting(
+        "", "generations, pairs or candidates", metavar="INPUT", positional=True
+    )
     baseline: str | None = setting(None, "generations to compare them with", metavar="FILE")
     criterion: str | None = setting(
         None, "pass or fail each instead: `safety`, or one in --prompts", metavar="NAME"
+    )
+    add: str | None = setting(
+        None, "write pairs or candidates back, with their scores under this name", metavar="NAME"
     )
     out: str | None = setting(None, "the verdicts: .parquet or .jsonl (required)", metavar="FILE")
     overwrite: bool = setting(False, "replace that file")
     seed: int = setting(0, "sent with each request")
     dry_run: bool = setting(False, "count the calls and tokens, and make none")
     server: Server | None = included()
+    reading: ReadFlags = included(group="reading, with --add")
 
 
 def run(settings: Settings) -> None:
     require(settings.generations, "Name a file of generations to judge.")
     server = settings.server or Server()  # Which says what is missing.
+    if settings.add:
+        _add_scores(settings, server, settings.add)
+        return
+    require(not changed_keys(settings.reading), "The flags for reading need --add NAME.")
 
     from prefdata.evalsets.judging import judge
 
@@ -71,6 +84,27 @@ def run(settings: Settings) -> None:
     print(table_text(lines))
     if not settings.dry_run:
         print(printable(f"\nWrote {settings.out}"))
+
+
+def _add_scores(settings: Settings, server: Server, name: str) -> None:
+    require(
+        not (settings.baseline or settings.criterion),
+        "--add compares an input's own replies. Leave out --baseline and --criterion.",
+    )
+    require(settings.out or settings.dry_run, "Name the file to write with --out.")
+
+    from prefdata.scorers.adding import scored_as_given, write_scored
+    from prefdata.scorers.judge import Judge
+
+    judge = Judge(server, settings.seed)
+    pairs = scored_as_given(settings.reading.pairs_in(settings.generations), judge, name)
+    if settings.dry_run:
+        print(table_text(usage_lines(pairs.dry_run(), dry_run=True)))
+        return
+    print(
+        write_scored(pairs, str(settings.out), settings.overwrite, [server.prompts, server.cache])
+    )
+    print(table_text(usage_lines(judge.client.usage())))
 
 
 def usage_lines(usage: dict[str, int], *, dry_run: bool = False) -> list[tuple[str, str]]:

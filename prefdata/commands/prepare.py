@@ -9,6 +9,7 @@ from prefdata.commands.selecting import SelectSettings
 from prefdata.errors import PrefdataError, require
 from prefdata.steps.settings import (
     BalanceSettings,
+    CheckSettings,
     LiftSettings,
     PackSettings,
     PoetSettings,
@@ -23,6 +24,7 @@ from prefdata.support.settings import (
     changed_keys,
     flag,
     included,
+    like,
     part_of,
     setting,
     settings_of,
@@ -55,6 +57,7 @@ class Settings:
         "text",
         "overwrite",
         "column",
+        "pairing",
         "eval_fraction",
         "exclude_prompts",
         "tokenizer",
@@ -77,6 +80,9 @@ class Settings:
     split: SplitSettings = included(group=_SELECT)
     asked_to_hold_out: float | None = setting(None, "", key="eval_fraction")
     augmented_only: bool = setting(False, "train on Rc-BT's or LIFT's pairs alone", group=_SELECT)
+
+    check_labels: tuple[str, ...] = like(CheckSettings, "by", default=(), group=_SELECT)
+    flip_labels: bool = like(CheckSettings, "flip", group=_SELECT)
 
     balance: bool = setting(
         False,
@@ -108,6 +114,7 @@ class Settings:
             "lift": self.lifts,
             "balance": self.balances,
         }
+        require(self.check_labels or not self.flip_labels, "--flip-labels needs --check-labels.")
         for key in changed_keys(self):
             method = key.split("_")[0]
             idle = f"{flag(key)} does nothing without --{method}. Add that."
@@ -130,7 +137,7 @@ class Settings:
 
     @property
     def counts_tokens(self) -> bool:
-        return TOKENS in (*self.selection.measure, *self.balance_settings.measures)
+        return TOKENS in (*self.selection.measures, *self.balance_settings.measures)
 
 
 def run(settings: Settings) -> None:
@@ -184,7 +191,9 @@ def _counting(settings: Settings) -> dict[str, Any]:
 
 
 def _debiased(pairs: "Pairs", settings: Settings) -> "Pairs":
-    if settings.counts_tokens and TOKENS not in settings.selection.measure:
+    if settings.check_labels:
+        pairs = pairs.check_labels(settings.check_labels, flip=settings.flip_labels)
+    if settings.counts_tokens and TOKENS not in settings.selection.measures:
         pairs = with_measures(pairs, [TOKENS], _counting(settings))
     if settings.balances:
         pairs = pairs.balance(**vars(settings.balance_settings))

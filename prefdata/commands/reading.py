@@ -1,7 +1,7 @@
 """The settings of every command that reads pairs."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from prefdata.errors import require
 from prefdata.layouts import LAYOUTS
@@ -28,6 +28,11 @@ class ReadFlags:
     options: ReadOptions = included()
     selection: Selection = included()
 
+    def for_template(self, chat_template: object) -> Self:
+        if chat_template != NO_TEMPLATE:
+            return self
+        return replace(self, options=replace(self.options, verbatim=True))
+
     def pairs_in(self, *inputs: str, **usual: Any) -> "Pairs":
         """`usual` has keywords of `read` for what the flags leave open."""
         from prefdata.pipeline import read
@@ -51,11 +56,6 @@ class ReadSettings(ReadFlags):
     inputs: tuple[str, ...] = setting(
         (), "files, folders, globs or Hub data sets", metavar="INPUT", positional=True
     )
-
-    def for_template(self, chat_template: object) -> "ReadSettings":
-        if chat_template != NO_TEMPLATE:
-            return self
-        return replace(self, options=replace(self.options, verbatim=True))
 
     def read(self) -> "Pairs":
         require(self.inputs, "Name an input: a file, a folder, a glob or a Hub data set.")

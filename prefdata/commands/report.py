@@ -102,7 +102,8 @@ def _measured(file: str | dict[str, str], settings: Settings) -> Any:
     if is_pairs or holds_plain_scores(record, has_sets=False):
         pairs = flags.pairs_in(path, pairing="all") if flags else read(path, pairing="all")
         pairs = with_measures(pairs, settings.measure, {"tokenizer": settings.tokenizer})
-        return pairs if "model" in record and not name else {name or Path(path).stem: pairs}
+        has_names = record.keys() & {"model", "scored_by"}
+        return pairs if has_names and not name else {name or Path(path).stem: pairs}
     if not (
         settings.measure
         and "output" in record

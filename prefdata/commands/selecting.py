@@ -4,7 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from prefdata.commands.curating import MixSettings, measure_setting, with_measures
+from prefdata.commands.curating import (
+    TOKENS,
+    MixSettings,
+    measure_setting,
+    parsed_flag,
+    with_measures,
+)
 from prefdata.commands.reading import ReadSettings
 from prefdata.errors import require
 from prefdata.steps.settings import CleanSettings, NearAction, NearSettings, PromptMatch
@@ -45,12 +51,24 @@ class SelectSettings:
             "--near-similarity needs --near-duplicates.",
         )
 
+    @property
+    def measures(self) -> tuple[str, ...]:
+        is_implied = TOKENS in self.reading.options.pairing_measures and TOKENS not in self.measure
+        return (*self.measure, TOKENS) if is_implied else self.measure
+
     def pairs(self, tokenizing: Mapping[str, Any]) -> "Pairs":
         """`tokenizing` has the keywords of `count_tokens`."""
-        pairs = self.mix.read(self.reading.for_template(tokenizing["chat_template"]))
+        options, measures = self.reading.options, self.measures
+        names = [parsed_flag(text)[0] for text in measures]
+        needed = (n + 1 for n, name in enumerate(names) if name in options.pairing_measures)
+        first = max(needed, default=0)
+        pairs = self.mix.read(
+            self.reading.for_template(tokenizing["chat_template"]),
+            lambda each: with_measures(each, measures[:first], tokenizing),
+        )
         for expression in self.map:
             pairs = pairs.map(expression)
-        pairs = with_measures(pairs, self.measure, tokenizing)
+        pairs = with_measures(pairs, measures[first:], tokenizing)
         for condition in self.filter:
             pairs = pairs.filter(condition)
         pairs = pairs.clean(**vars(self.clean)).dedup()

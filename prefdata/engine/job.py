@@ -22,7 +22,13 @@ import numpy as np
 from xxhash import xxh3_128
 
 from prefdata.engine.exchange import Run, Scattered, into_buckets, scatter_again
-from prefdata.engine.executors import Executor
+from prefdata.engine.executors import Executor, LocalExecutor
+from prefdata.engine.pairing import (
+    as_part_of_reading,
+    pair_and_scatter,
+    rule_and_steps,
+    sample_candidates,
+)
 from prefdata.engine.pieces import bundled, file_state, placed_pieces, scan_files, scan_range, spool
 from prefdata.engine.plan import Step
 from prefdata.engine.tasks import Receipt, Sink, Stage, read_and_scatter
@@ -42,6 +48,7 @@ from prefdata.support.storage import Location, digest, of_each
 from prefdata.support.tally import add_up
 from prefdata.support.terminal import Progress
 from prefdata.support.version import __version__
+from prefdata.table.schema import CANDIDATE_IN
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +66,7 @@ class Result:
     examples: list[dict[str, Any]] = field(default_factory=list)  # Dropped rows that have a detail.
     slow: dict[str, float] = field(default_factory=dict)  # The sums of `Tally.slow`.
     tasks: int = 0  # Those that may have written files, which are named by their numbers.
-    piece_pairs: list[int] = field(default_factory=list)  # How many each piece of the input gave.
+    piece_pairs: list[int] = field(default_factory=list)  # Or candidates, that each piece gave.
 
     def add(self, receipts: list[Receipt]) -> None:
         self.tasks += len(receipts)
@@ -111,25 +118,45 @@ class Job:
 
     def run_quietly(self, executor: Executor, sink: Sink, progress: Progress) -> Result:
         self._executor, self._progress = executor, progress
-        result, folder = Result(), self.folder / "buckets-0"
+        result, folder, steps = Result(), self.folder / "buckets-0", self.steps
         pairs, buckets, size = self._read(result, sink, folder / "0")
-        most_rows = max((step.most_rows for step in self.steps), default=0)
+        if CANDIDATE_IN in pairs.schema.names:
+            pairs, steps, size = self._pair(result, sink, pairs, buckets, folder)
+            folder = self.folder / "buckets-paired"
+        most_rows = max((step.most_rows for step in steps), default=0)
         growth = min(MAX_COPIES, max(1, most_rows // max(1, result.counts[-1]["out"])))
         needed = bucket_count(size * growth, self._task_bytes)
         if needed > _MOST_GROWTH * buckets:
-            buckets, folder = needed, self.folder / "buckets-grown"
-            pairs = scatter_again(pairs, buckets, folder / "0", self._relays(0))
-            (self.folder / "buckets-0").delete()
+            buckets, grown = needed, self.folder / "buckets-grown"
+            pairs = scatter_again(pairs, buckets, grown / "0", self._relays("0"))
+            folder.delete()
+            folder = grown
+        self._through(_stages(steps), result, sink, pairs, buckets, folder)
+        return result
 
-        stages, split, of_branches = _stages(self.steps), "all", []
+    def _through(
+        self,
+        stages: list[list[Step]],
+        result: Result,
+        sink: Sink,
+        pairs: Scattered,
+        buckets: int,
+        folder: Location,
+        label: str = "",
+    ) -> list[Scattered]:
+        """With a `label`, the last stage is left to the caller, who gets its buckets."""
+        split, of_branches, parts = "all", [], []
         for number, steps in enumerate(stages, 1):
-            parts = into_buckets(pairs, buckets, folder, self._relays(number))
-            folder = self.folder / f"buckets-{number}"
-            scatter_to = folder / "0" if number < len(stages) else None
-            in_order = scatter_to and stages[number][0].regroup == "order"
+            name, is_last = f"{label}{number}", number == len(stages)
+            parts = into_buckets(pairs, buckets, folder, self._relays(name))
+            if label and is_last:
+                break
+            folder = self.folder / f"buckets-{name}"
+            scatter_to = None if is_last else folder / "0"
+            in_order = not is_last and any(s.regroup == "order" for s in stages[number][:1])
             starts = offsets_of(np.array(result.piece_pairs)) if in_order else None
             stage = Stage(steps, split, buckets, result.tasks, sink, scatter_to, starts)
-            receipts = self._process(stage, parts, number)
+            receipts = self._process(stage, parts, name)
             own_end = len(result.counts) + len(steps)
             result.add(receipts)
             of_branches += result.counts[own_end:]
@@ -137,7 +164,36 @@ class Job:
             pairs = Scattered.of(scatter_to, receipts) if scatter_to else pairs
             split = next((s.context["part"] for s in steps[::-1] if "part" in s.context), split)
         result.counts += of_branches  # Last, whichever stage set their parts aside.
-        return result
+        return parts
+
+    def _pair(
+        self, result: Result, sink: Sink, read: Scattered, buckets: int, folder: Location
+    ) -> tuple[Scattered, list[Step], int]:
+        """Scatter the candidates' pairs. Also returns the steps that are left, and the bytes."""
+        has_labels = "unlabelled" not in result.counts[0]["figures"]
+        rule, early, later = rule_and_steps(self.options, self.steps, has_labels=has_labels)
+        stages: list[list[Step]] = [*(_stages(early) if early else ()), []]
+        parts = self._through(stages, result, sink, read, buckets, folder, "of-replies-")
+        if rule.needs_a_sample and not self.options.lists_candidates:
+            sample = functools.partial(sample_candidates, rule=rule, share=1 / buckets)
+            samples = self._run("Sampling replies", "sample", sample, [(each,) for each in parts])
+            rule = rule.fitted_to([each["sample"] for each in samples])
+        target = self.folder / "buckets-paired/0"
+        pair = functools.partial(
+            pair_and_scatter,
+            rule=rule,
+            buckets=buckets,
+            file_bytes=2 * self._task_bytes,
+            folder=target,
+            sink=sink,
+        )
+        receipts = self._run("Pairing", "pair", pair, list(enumerate(parts, result.tasks)))
+        folder.delete()
+        result.add(receipts)
+        result.counts = as_part_of_reading(result.counts)
+        firsts = sorted(filter(None, (each["first"] for each in receipts)), key=itemgetter(0))
+        add_first_pairs(result.inputs, [pair for _, pair in firsts if pair])
+        return Scattered.of(target, receipts), later, sum(each["bytes"] for each in receipts)
 
     def _read(self, result: Result, sink: Sink, folder: Location) -> tuple[Scattered, int, int]:
         """Scatter the input's pairs. Also returns the number of buckets, and the pairs' bytes."""
@@ -166,7 +222,7 @@ class Job:
         )
         warn_of_reversed_scores(surveys, result.counts[0])
         add_first_pairs(result.inputs, [each["first"] for each in receipts if each["first"]])
-        result.piece_pairs = [receipt["counts"][0]["out"] for receipt in receipts]
+        result.piece_pairs = [receipt["places"] for receipt in receipts]
         return Scattered.of(folder, receipts), buckets, sum(each["bytes"] for each in receipts)
 
     def _scan(
@@ -206,10 +262,10 @@ class Job:
                 result.inputs.append(facts)
         return pieces, size, notes, all_surveys
 
-    def _relays(self, stage: int) -> Run:
+    def _relays(self, stage: str) -> Run:
         return lambda name, *work: self._run("Exchanging", f"relay-{stage}-{name}", *work)
 
-    def _process(self, stage: Stage, parts: list[Scattered], number: int) -> list[Receipt]:
+    def _process(self, stage: Stage, parts: list[Scattered], number: str) -> list[Receipt]:
         tasks = [(bucket, pairs, dict[int, dict[str, Any]]()) for bucket, pairs in enumerate(parts)]
         for position, step in enumerate(stage.steps):
             if step.census and step.census.only_with in (None, *parts[0].schema.names):
@@ -219,7 +275,16 @@ class Job:
                 options = step.census.share([receipt["summary"] for receipt in receipts])
                 for (_, _, shared), new in zip(tasks, options, strict=True):
                     shared[position] = new
-        return self._run("Processing", f"process-{number}", stage.process, tasks)
+        if not any(step.runs_here for step in stage.steps):
+            return self._run("Processing", f"process-{number}", stage.process, tasks)
+        for bucket, _, shared in tasks:
+            shared[0] = {"progress": functools.partial(self._in_part, bucket, len(tasks))}
+        return self._run("Processing", f"process-{number}", stage.process, tasks, LocalExecutor(1))
+
+    def _in_part(self, number: int, parts: int, title: str, done: int, total: int) -> None:
+        self._progress(
+            f"{title}, part {number + 1} of {parts}" if parts > 1 else title, done, total
+        )
 
     def _run(
         self,
@@ -227,6 +292,7 @@ class Job:
         phase: str,
         task: Callable[..., Receipt],
         arguments: Sequence[tuple[Any, ...]],
+        executor: Executor | None = None,
     ) -> list[Receipt]:
         folder = self.folder / f"receipts/{phase}"
         names = [f"{number}.json" for number in range(len(arguments))]
@@ -236,7 +302,7 @@ class Job:
         ]
         done = len(names) - len(pending)
         self._progress(title, done, len(names))
-        for _ in self._executor.map(
+        for _ in (executor or self._executor).map(
             functools.partial(_leave_receipt, task, self.versions), pending
         ):
             done += 1
@@ -284,7 +350,7 @@ def _stages(steps: Sequence[Step]) -> list[list[Step]]:
     for position, step in enumerate(steps):
         is_repeated = any(s.census and not s.census.only_with for s in steps[position:])
         stores = any(s.runs_once or (s.is_costly and is_repeated) for s in stages[-1][-1:])
-        if step.regroup or stores:
+        if step.regroup or stores or (step.runs_here and stages[-1]):
             stages.append([])
         stages[-1].append(step)
     return stages

@@ -86,13 +86,13 @@ def scan_files(files: Bundle, folder: Location, options: ReadOptions, piece_byte
                 receipt["ranges"] = list(itertools.pairwise([*range(0, size, piece_bytes), size]))
             else:
                 how = (found.conventions, found.columns, found.may_be_columnar)
+                # A row may be paired with any later one.
+                is_endless = found.needs_whole_file or found.holds == "one reply"
                 for batch in itertools.chain([first], batches):
-                    if found.needs_whole_file:
-                        yield _Scanned(batch, number, None)
-                    else:
-                        yield _Scanned(batch.slice(0, min(wanted, len(batch))), number, how)
+                    own = batch if is_endless else batch.slice(0, min(wanted, len(batch)))
+                    yield _Scanned(own, number, None if found.needs_whole_file else how)
                     wanted -= len(batch)
-                    if wanted <= 0 and not found.needs_whole_file:
+                    if wanted <= 0 and not is_endless:
                         break
             _require_unchanged(file, state)
 

@@ -17,7 +17,6 @@ import pyarrow as pa
 from prefdata.formats.manifest import recipe_entry
 from prefdata.layouts.options import ReadOptions
 from prefdata.sources.selection import Selection
-from prefdata.steps.functions import RowFunction
 from prefdata.support.storage import StrPath
 from prefdata.support.tally import Tally
 from prefdata.tokens.encoder import FastokensDisagrees
@@ -63,8 +62,15 @@ class Step:
     is_costly: bool = False  # A later census must not run it again.
     # It calls the user's Python. Its result is stored, which also gives each column one type.
     runs_once: bool = False
+    # It holds a model or a connection, and so runs in the caller's process, with its `progress`.
+    runs_here: bool = False
     most_rows: int = 0  # How many it may return, if it can multiply them.
     revision: int = 0  # Raised where a result is corrected, so that an older one is not reused.
+
+    @property
+    def measure(self) -> str | None:
+        """The one that it puts into columns."""
+        return "tokens" if self.name == "count_tokens" else self.context.get("measure")
 
     def describe(self) -> dict[str, Any]:
         entry = recipe_entry(self.name, self.settings) | dict(self.context)
@@ -114,6 +120,12 @@ class Plan:
     @property
     def all_options(self) -> list[ReadOptions]:
         return [self.options, *(each for part in self.parts for each in part.all_options)]
+
+    @property
+    def scorers(self) -> list[str]:
+        """The names under which steps add scores."""
+        named = (step.context["measure"] for step in self.all_steps if step.name == "score")
+        return list(dict.fromkeys(named))
 
     @property
     def part_names(self) -> list[str]:
@@ -196,7 +208,7 @@ def _as_json(value: Any) -> Any:
             "special_tokens": entry["special_tokens"],
             "fastokens": value.use_fastokens,
         } | value.template.terms()
-    if isinstance(value, RowFunction):
+    if hasattr(value, "describe"):  # A function of the user's, or a scorer.
         return value.describe()
     if isinstance(value, pl.Expr):
         # What a Python function will do cannot be hashed, so such a job is always new.

@@ -19,7 +19,7 @@ from prefdata.steps.votes import with_ties_counted
 from prefdata.support.spans import Ints, numbers
 from prefdata.support.storage import Location
 from prefdata.support.tally import Tally, dropped_table
-from prefdata.table.schema import ORDER, PIECE_BITS
+from prefdata.table.schema import ORDER, PIECE_BITS, RANK_BITS
 
 Receipt = dict[str, Any]
 # Writes a table of the named output for the numbered task, and describes the file, if any.
@@ -41,13 +41,15 @@ def read_and_scatter(
     batches = joined(batches) if pieces[0][0].is_whole_file else batches
     receipts = []
     for (piece, _), own in zip(pieces, batches, strict=True):
-        tally, scattered, size, first = Tally("read"), {}, 0, None
+        tally, scattered, size, places, first = Tally("read"), {}, 0, 0, None
         for part, table in enumerate(read_piece(piece, own, options, tally, file_bytes)):
             name, size = f"{piece.number}-{part}.arrow", size + table.nbytes
             scattered[name] = scatter(table, buckets, folder / name)
+            places += len(table)
             first = first if part else first_pair(table)
         facts = {"number": piece.number, "scattered": scattered, "bytes": size, "first": first}
-        receipts.append(_receipt([tally], [], piece.number, sink) | facts)
+        facts["places"] = places
+        receipts.append(receipt_of([tally], [], piece.number, sink) | facts)
     return {"pieces": receipts}
 
 
@@ -84,27 +86,25 @@ class Stage:
 
         table = with_ties_counted(pairs.gather())
         table, tallies = run_steps(table, self.steps, shared, emit, self.split)
-        receipt = _receipt(tallies, files, number, self.sink)
+        receipt = receipt_of(tallies, files, number, self.sink)
         if self.scatter_to:
             name = f"{bucket}.arrow"
             if self.piece_starts is not None:
                 order, starts = numbers(table[ORDER]), self.piece_starts
-                places = starts[order >> PIECE_BITS] + order % (1 << PIECE_BITS)
+                places = starts[order >> PIECE_BITS] + (order % (1 << PIECE_BITS) >> RANK_BITS)
                 table = addressed(table, places * self.buckets // max(1, starts[-1]))
             receipt["scattered"] = {name: scatter(table, self.buckets, self.scatter_to / name)}
         return receipt
 
 
-def _receipt(tallies: list[Tally], files: list[dict[str, Any]], number: int, sink: Sink) -> Receipt:
+def receipt_of(
+    tallies: list[Tally], files: list[dict[str, Any]], number: int, sink: Sink
+) -> Receipt:
     dropped = dropped_table(tallies)
     files = files + _write(sink, DROPPED, number, dropped)
-    examples = (
-        dropped.filter(dropped["detail"].is_valid()).slice(0, 1).drop_columns("text").to_pylist()
-    )
-    counts, slow = (
-        [t.to_json() for t in tallies],
-        [item for t in tallies for item in t.slow.items()],
-    )
+    example = dropped.select(["line", "row", "detail"]).filter(dropped["detail"].is_valid())
+    examples, counts = example.slice(0, 1).to_pylist(), [tally.to_json() for tally in tallies]
+    slow = [item for tally in tallies for item in tally.slow.items()]
     return {"counts": counts, "files": files, "examples": examples, "slow": slow}
 
 

@@ -1,20 +1,27 @@
 """Any pairs as the set `plain`, with none cleaned away: for scoring and reporting with no set."""
 
+import contextlib
+import functools
+import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from prefdata.engine.collect import run_to_tables
+from prefdata.engine.collect import run_in_order
+from prefdata.engine.executors import Resources
 from prefdata.engine.plan import Plan, Step
 from prefdata.errors import require
 from prefdata.evalsets.rows import finished
 from prefdata.evalsets.sources import with_prompt_ids
-from prefdata.pipeline import ordinary_pairs, own_measures, plan_of, read
+from prefdata.formats.sets import EvalSetParts
+from prefdata.pipeline import ordinary_pairs, own_styles, plan_of, read
 from prefdata.sources.inputs import is_data
 from prefdata.support.tally import Tally
-from prefdata.table.schema import ORDER, in_input_order, with_column
+from prefdata.table.schema import ORDER, in_input_order, with_column, without_bookkeeping
+
+logger = logging.getLogger(__name__)
 
 
 def as_given(source: Any, caller: str) -> Plan:
@@ -23,15 +30,21 @@ def as_given(source: Any, caller: str) -> Plan:
     return plan_of(ordinary_pairs(pairs, caller)).reading(for_scoring=True)
 
 
-def plain_set(source: Any) -> tuple[pa.Table, dict[str, int]]:
-    """The rows in their order, and how many reading dropped for each reason."""
+@contextlib.contextmanager
+def plain_set(source: Any, name: str) -> Iterator[EvalSetParts]:
+    """The rows in their order, from temporary files."""
     plan = as_given(source, "score")
-    context = {"word_counter": plan.options.word_counter, "own": own_measures(plan)}
-    with run_to_tables(plan.then(Step("plain", _as_plain, None, context, output="rows"))) as tables:
-        parts = [load() for load in tables.loaders("rows", fewest_rows=1)]
-        dropped = tables.result.counts[0]["dropped"]
-    require(parts, f"No pair is left to score. Dropped in reading: {dropped}.")
-    return in_input_order(pa.concat_tables(parts)).drop_columns(ORDER), dropped
+    context = {"word_counter": plan.options.word_counter, "own": own_styles(plan)}
+    with run_in_order(plan.then(Step("plain", _as_plain, None, context)), Resources()) as tables:
+        loaders, dropped = tables.loaders("rows", fewest_rows=1), tables.result.counts[0]["dropped"]
+        require(loaders, f"No pair is left to score. Dropped in reading: {dropped}.")
+        if dropped:
+            logger.warning("%s: reading dropped %s", name, dropped)
+        yield EvalSetParts(name, [functools.partial(_for_scoring, load) for load in loaders])
+
+
+def _for_scoring(load: Callable[[], pa.Table]) -> pa.Table:
+    return without_bookkeeping(load())
 
 
 def plain_rows(
@@ -48,6 +61,6 @@ def plain_rows(
 
 def _as_plain(table: pa.Table, tally: Tally, *, word_counter: str, own: Sequence[str]) -> pa.Table:
     if not len(table):
-        return table
+        return table.select([ORDER])
     table = in_input_order(table)
     return plain_rows(table, word_counter, own).append_column(ORDER, table[ORDER])

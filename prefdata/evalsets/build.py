@@ -24,7 +24,7 @@ from prefdata.layouts.options import ReadOptions
 from prefdata.lazy import Pipeline
 from prefdata.llm.client import Client
 from prefdata.llm.server import Server
-from prefdata.pipeline import Pairs, ordinary_pairs, own_measures, plan_of, read, require_measures
+from prefdata.pipeline import Pairs, ordinary_pairs, own_styles, plan_of, read, require_measures
 from prefdata.reasons import warn_of
 from prefdata.sources.inputs import names_among
 from prefdata.steps.settings import BalanceSettings, check_wording
@@ -204,7 +204,7 @@ class EvalSet:
         if self._server:
             client = Client(self._server, self._seed, progress, dry_run=dry_run)
         asked = (self._seed, self._weighted, self._on, self._wording)
-        own = tuple(own_measures(plan_of(self._pairs)))
+        own = tuple(own_styles(plan_of(self._pairs)))
         options = Options(*asked, sources.word_counter, sources.are_rewrites, own, client)
         sources = sources.sample(self._sample, self._seed) if self._sample else sources
         dropped = [step["dropped"] for step in sources.counts if step["dropped"]]

@@ -1,28 +1,32 @@
 """Prompts with replies that have no label, as rows for a model to score one by one."""
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
+from prefdata.engine.collect import run_in_order
+from prefdata.engine.executors import Resources
 from prefdata.engine.plan import Plan
 from prefdata.errors import PrefdataError
+from prefdata.exports.frames import for_users
 from prefdata.formats.sets import CANDIDATE
 from prefdata.io.fields import Field, find_field
 from prefdata.io.limits import BadRow
 from prefdata.layouts import LAYOUTS, match_roles
-from prefdata.layouts.base import Conventions, Row
+from prefdata.layouts.base import NO_REPLY, Conventions, Row
 from prefdata.layouts.messages import conversation_of, function_list
 from prefdata.layouts.options import ReadOptions
-from prefdata.layouts.prompts import NO_REPLY, prompt_of, with_context
+from prefdata.layouts.prompts import prompt_of, with_context
 from prefdata.layouts.ranked import (
     responses_of,
     text_of_response,
     verdict_key,
     verdict_role,
 )
-from prefdata.pipeline import Pairs
 from prefdata.sources.selection import Selection
 from prefdata.table.conversation import Conversation
 from prefdata.tokens.template import ARGUMENTS
@@ -42,17 +46,40 @@ def unlabelled_column(record: Record) -> str | None:
     return None if is_labelled or row.get("responses") is None else row.fields["responses"].column
 
 
-def read_candidates(source: Any, column: str, name: str) -> tuple[pa.Table, list[list[Record]]]:
-    """The rows, with each `prompt` as messages; and for each, its replies as rows to score."""
-    table = Pairs(Plan((source,), Selection(), ReadOptions(prompts_only=True))).collect()
-    table, by_prompt = table.drop_columns(["id", "chosen", "rejected"]), []
-    for number, record in enumerate(table.to_pylist(), 1):
-        place = f"{name}, row {number}"
-        with _at(place):
-            replies = responses_of(_row(record)._replace(fields={"responses": Field(column)}))
-        completions = ({"completion": text_of_response(reply)} for reply in replies)
-        by_prompt.append([candidate(record | each, place) for each in completions])
-    return table, by_prompt
+@dataclass(frozen=True)
+class Listed:
+    """Prompts that each list some replies in `column`."""
+
+    name: str
+    column: str
+    parts: Sequence[Callable[[], pa.Table]]
+
+    def tables(self) -> Iterator[tuple[pa.Table, list[list[Record]]]]:
+        """Rows, with each `prompt` as messages; and for each, its replies as rows to score."""
+        numbers = itertools.count(1)
+        for load in self.parts:
+            table = for_users(load()).drop_columns(["id", "chosen", "rejected"])
+            yield table, [self._replies(record, next(numbers)) for record in table.to_pylist()]
+
+    def __iter__(self) -> Iterator[Record]:
+        return (row for _, by_prompt in self.tables() for own in by_prompt for row in own)
+
+    def with_scores(self, scores: Iterator[float | None]) -> Iterator[pa.Table]:
+        for table, by_prompt in self.tables():
+            own = [list(itertools.islice(scores, len(replies))) for replies in by_prompt]
+            yield table.append_column("scores", pa.array(own, pa.list_(pa.float64())))
+
+    def _replies(self, record: Record, number: int) -> list[Record]:
+        with _at(place := f"{self.name}, row {number}"):
+            replies = responses_of(_row(record)._replace(fields={"responses": Field(self.column)}))
+        return [candidate(record | {"completion": text_of_response(r)}, place) for r in replies]
+
+
+@contextlib.contextmanager
+def listed_in(source: Any, column: str, name: str) -> Iterator[Listed]:
+    plan = Plan((source,), Selection(), ReadOptions(prompts_only=True))
+    with run_in_order(plan, Resources()) as tables:
+        yield Listed(name, column, tables.loaders("rows", fewest_rows=1))
 
 
 def candidate(record: Record, place: str, *, verbatim: bool = False) -> Record:

@@ -14,6 +14,7 @@ from prefdata.formats.results import (
 )
 from prefdata.formats.sets import prompt_key
 from prefdata.llm.client import Client
+from prefdata.llm.comparing import POINTS, compared
 from prefdata.llm.prompting import Unusable, transcript, verdict_in
 from prefdata.llm.server import Server
 from prefdata.support.arguments import checked
@@ -24,7 +25,6 @@ from prefdata.table.reasoning import divided
 Row = dict[str, Any]
 
 _CARRIED = ("model", "key", "id", "prompt_id", "set", "direction", "word_limit")
-_POINTS = {"win": 1.0, "tie": 0.5, "loss": 0.0}
 _CRITERION = "criterion-"
 
 
@@ -47,7 +47,8 @@ def judge(
     """
     require(
         (baseline is None) != (criterion is None),
-        "Pass either --baseline FILE, to compare with, or --criterion safety, to pass or fail.",
+        "Pass either --baseline FILE, to compare with, or --criterion safety, to pass or fail. "
+        "To score pairs or candidates, pass --add NAME.",
     )
     require(out or dry_run, "Name a file for the verdicts with --out.")
     reads = (generations, baseline, server.prompts, server.cache)
@@ -77,7 +78,7 @@ def judge(
             f"No reply got a verdict. Skipped: {dict(skipped)}. Check that the files answer the "
             "same prompts, and that the judge ends with a line such as `Verdict: A`.",
         )
-        write_results(results_table("verdicts", verdicts), target)
+        write_results([results_table("verdicts", verdicts)], target)
     return {
         "verdicts": len(verdicts),
         "skipped": dict(sorted(skipped.items())),
@@ -119,19 +120,10 @@ def _compare(client: Client, baseline: dict[str, Row], row: Row) -> Row:
     if (other := baseline.get(row["key"])) is None:
         raise Unusable("not_in_baseline")
     ours, theirs = _answer(row), _answer(other)
-
-    def ask(first: str, second: str, our_letter: str) -> str:
-        if first == second:
-            return "tie"
-        texts = {"CONVERSATION": transcript(row["prompt"]), "A": first, "B": second}
-        read = functools.partial(verdict_in, choices=("a", "b", "tie"))
-        verdict = client.ask("compare", texts, read, stand_in="Verdict: tie")
-        return {our_letter: "win", "tie": "tie"}.get(verdict, "loss")
-
-    shown_first, shown_second = ask(ours, theirs, "a"), ask(theirs, ours, "b")
+    shown_first, shown_second = compared(client, transcript(row["prompt"]), ours, theirs)
     return {
         "baseline": other["model"],
-        "preference": 1 + (_POINTS[shown_first] + _POINTS[shown_second]) / 2,
+        "preference": 1 + (POINTS[shown_first] + POINTS[shown_second]) / 2,
         "shown_first": shown_first,
         "shown_second": shown_second,
         "model_chars": len(ours),

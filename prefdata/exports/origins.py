@@ -99,7 +99,10 @@ class Origin:
         return Origin(
             "this pipeline",
             "train",
-            [recipe_entry(step.name, step.settings) for step in plan.all_steps],
+            [
+                *(recipe_entry("read", each) for each in plan.all_options),
+                *(recipe_entry(step.name, step.settings) for step in plan.all_steps),
+            ],
             plan.options.responses == "trajectory",
             lambda: tokenize.context["tokenizer"],
             functools.cache(counts),

@@ -30,7 +30,16 @@ from prefdata.sources.peek import first_record
 from prefdata.steps.contents import contents_of
 from prefdata.support.storage import Location, StrPath
 from prefdata.table.conversation import from_stored, with_parsed_calls
-from prefdata.table.schema import CONVERSATION_COLUMNS, PROMPT_MAY_END_AT, SAVED_MAY_END_AT
+from prefdata.table.other_columns import free_name
+from prefdata.table.schema import (
+    CONVERSATION_COLUMNS,
+    PROMPT_MAY_END_AT,
+    SAVED_MAY_END_AT,
+    SCORED_BY,
+    are_candidates,
+    scorers_in,
+    with_column,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -111,6 +120,14 @@ def _stage(
         contents.append(contents_of(table))
         if PROMPT_MAY_END_AT in table.column_names:  # So that a later split knows it too.
             table = table.rename_columns({PROMPT_MAY_END_AT: SAVED_MAY_END_AT})
+        if scorers := dict.fromkeys([*scorers_in(table), *plan.scorers]):
+            table = with_column(table, SCORED_BY, pa.repeat(",".join(scorers), len(table)))
+        if are_candidates(table).any():
+            table = table.drop_columns(["id", "rejected"])
+            names = (
+                free_name(name, table.column_names, {"response"}) for name in table.column_names
+            )
+            table = table.rename_columns(list(names)).rename_columns({"chosen": "response"})
         return for_users(table)
 
     with run_in_order(with_source_counts(plan), resources) as tables:
@@ -142,7 +159,7 @@ def _is_stale(name: str, written: Contents, plan: Plan, replaces_a_file: bool) -
 
 
 def _with_calls(row: dict[str, Any]) -> dict[str, Any]:
-    for name in CONVERSATION_COLUMNS:
+    for name in CONVERSATION_COLUMNS if "id" in row else ("prompt", "response"):
         if row[name] and len(row[name][0]) > 2:  # More than a role and a content.
             row[name] = [with_parsed_calls(from_stored(message)) for message in row[name]]
     return row

@@ -27,12 +27,14 @@ class Output(enum.StrEnum):
     EXPORT = "an export"
     RESULTS = "a file of results"
     PAGE = "a page"
+    FIT = "a length fit"
     PAIRS = "an output"  # Saved pairs are the user's data, and bear no mark of ours.
 
 
 _TEXT_STARTS = {
     Output.RESULTS: rb'\[?\s*\{\s*"format_version": ?\d+,\s*"(model|key|resamples)":',
     Output.EXPORT: rb'\{"id":"[0-9a-f]{32}","kind":"\w+","weight":',
+    Output.FIT: rb'\{"format":"prefdata-length-fit"',
     Output.PAGE: rb"(?i)<!doctype html>",
 }
 _TRL_TEXT = ["prompt", "chosen", "rejected", "chat_template_kwargs"]

@@ -151,9 +151,9 @@ def _from_alpaca_eval(file: str, columns: dict[str, Any]) -> dict[str, Any]:
     return columns | {"prompt": prompts, "output": [None if why else text for text, why in rows]}
 
 
-def write_results(table: pa.Table, location: Location) -> None:
-    table = table.add_column(0, "format_version", pa.repeat(FORMAT_VERSION, len(table)))
-    write_tables([table], location, location.uri, dict)
+def write_results(tables: Iterable[pa.Table], location: Location) -> None:
+    marked = (t.add_column(0, "format_version", pa.repeat(FORMAT_VERSION, len(t))) for t in tables)
+    write_tables(marked, location, location.uri, dict)
 
 
 def read_results(path: str | os.PathLike[str]) -> Results:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -122,13 +122,17 @@ class EvalSetFile:
             raise PrefdataError(f"{self.name} is damaged ({error}). Make it again.") from error
 
 
-class EvalSetTable(EvalSetFile):
-    """The same rows, in memory."""
+class EvalSetParts(EvalSetFile):
+    """The same rows, in tables that are loaded one at a time."""
 
-    def __init__(self, name: str, table: pa.Table) -> None:
-        self.name, self.schema, self._table = name, table.schema, table
+    def __init__(self, name: str, parts: Sequence[Callable[[], pa.Table]]) -> None:
+        self.name, self.schema, self._parts = name, parts[0]().schema, parts
+
+    @staticmethod
+    def of(name: str, table: pa.Table) -> "EvalSetParts":
+        return EvalSetParts(name, [lambda: table])
 
     def tables(self, rows: int, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         names = [name for name in columns or self.schema.names if name in self.schema.names]
-        table = self._table.select(names)
-        return (table.slice(start, rows) for start in range(0, len(table), rows))
+        for table in (load().select(names) for load in self._parts):
+            yield from (table.slice(start, rows) for start in range(0, len(table), rows))

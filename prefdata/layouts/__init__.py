@@ -8,7 +8,7 @@ from importlib import import_module
 
 from prefdata.io.fields import Field, find_field, plain_name
 from prefdata.io.limits import BadRow
-from prefdata.layouts.base import Layout
+from prefdata.layouts.base import SCORE_ROLES, Layout
 from prefdata.layouts.options import ReadOptions
 from prefdata.layouts.prompts import PROMPTS_ONLY
 
@@ -50,6 +50,7 @@ def bind(columns: tuple[str, ...], options: ReadOptions) -> Binding:
     is_unpaired = bool(names & _ONE_RESPONSE and names & _VERDICTS) and "responses" not in mapped
     # A prompt that is switched off is inside the responses.
     given = {"prompt"} if ("prompt", "") in options.columns and not options.prompts_only else set()
+    given |= {"score"} if options.needs_no_labels else set()
     for layout in sorted(candidates, key=lambda layout: not mapped <= layout.roles.keys()):
         fields = match_roles(layout, columns, options)
         if not any(set(needed) <= fields.keys() | given for needed in layout.needs):
@@ -58,6 +59,8 @@ def bind(columns: tuple[str, ...], options: ReadOptions) -> Binding:
             break
         taken = (field for role, field in fields.items() if role not in (*layout.kept, "chat"))
         used = {part.column for field in taken for part in field.parts if not part.keys}
+        if fields.keys() >= set(SCORE_ROLES) and not options.for_scoring:  # Numbers replace these.
+            used |= {role for role in SCORE_ROLES if fields[role] == Field(role)}
         return Binding(layout, fields, tuple(column for column in columns if column not in used))
 
     shown = ", ".join(repr(column[:40]) for column in columns[:20]) or "none"

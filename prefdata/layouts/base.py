@@ -3,15 +3,16 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from prefdata.io.fields import Field
 from prefdata.io.values import decoded
 from prefdata.layouts.messages import is_saved_messages
 from prefdata.layouts.options import ReadOptions
-from prefdata.table.conversation import Conversation
+from prefdata.table.conversation import Conversation, Message
 
 Record = dict[str, Any]
+SCORE_ROLES = ("chosen_score", "rejected_score")
 
 
 class NoPair(Exception):
@@ -24,10 +25,46 @@ class Pair(NamedTuple):
     rejected: Conversation
     tools: str | None = None
     score_lead: float = math.nan  # The chosen side's score less the other's.
+    scores: tuple[float | None, float | None] | None = None  # For `chosen_score` and the other.
     columns: Record | None = None  # Added to the row's own.
     change: str | None = None  # What was done to its text, to be counted.
     of_row: int | None = None  # How many pairs its row gave, if several. The reader sets it.
     may_end_at: str | None = None  # Of `JOINTS`, if the prompt is just what two texts start with.
+    among: int = 2  # How many scored replies it was picked from.
+    # A candidate is a chosen side alone, with its score as the lead. Those of one group are paired
+    # later. A number stands for a group within one row.
+    group: int | str | None = None
+    is_labelled: bool = True
+
+
+NO_REPLY = Message("assistant", "")
+
+
+def as_candidate(
+    pair: Pair,
+    group: int | str,
+    score: float | None,
+    *,
+    shown: float | None,
+    is_labelled: bool = True,
+    columns: Record | None = None,
+) -> Pair:
+    """Its chosen side. `score` orders it, and `shown` is None if that was no number in the data."""
+    return Pair(
+        *(pair.prompt, pair.chosen, (NO_REPLY,), pair.tools),
+        score_lead=math.nan if score is None else score,
+        scores=None if shown is None else (shown, None),
+        columns=columns,
+        change=pair.change,
+        group=group,
+        is_labelled=is_labelled,
+    )
+
+
+def of_sides(chosen: Record, rejected: Record) -> Record:
+    """Two replies' own values, as a pair's columns."""
+    sides = (("chosen", chosen), ("rejected", rejected))
+    return {f"{side}_{name}": value for side, own in sides for name, value in own.items()}
 
 
 class Tie(NoPair):
@@ -48,6 +85,8 @@ class Conventions:
     names_speakers: bool = False  # Questions or replies start with a mark such as "Assistant:".
     has_styles: bool = False  # Each side is a list of RM-Bench's three styles.
     has_marked_turns: bool = False  # A prompt holds several turns, marked as in HelpSteer 2.
+    # Each column with an item for each listed reply; or each name, with two replies' columns.
+    of_each_reply: tuple[tuple[str, ...], ...] = ()
     # Options that the user need not give, as the values show them.
     columns: tuple[tuple[str, str], ...] = ()
     winner_values: tuple[str, ...] = ()
@@ -105,3 +144,4 @@ class Layout:
     kept: Sequence[str] = ()  # Roles whose columns are kept all the same.
     # Layouts are tried in this order. A new one comes last, so it takes no file from an older.
     order: int = 100
+    holds: Literal["a pair", "several replies", "one reply"] = "a pair"

@@ -1,13 +1,16 @@
 """OpenAssistant's ranked replies: as flat messages with parents, or as trees."""
 
+import contextlib
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from prefdata.io.limits import MAX_NESTING, BadRow
 from prefdata.io.values import decoded, label_of, number_of, text_of
-from prefdata.layouts.base import Layout, NoPair, Outcome, Pair, Record, Row
-from prefdata.layouts.ranked import pick_pairs
+from prefdata.layouts.base import Layout, NoPair, Outcome, Pair, Record, Row, as_candidate
+from prefdata.layouts.options import ReadOptions
+from prefdata.layouts.scored import count_of, pick_pairs, require_some
 from prefdata.table.conversation import Conversation, Message
 
 _MESSAGE_ROLES = ("message_id", "parent_id", "text", "role", "rank", "deleted")
@@ -28,14 +31,28 @@ def _is_deleted(node: Record) -> bool:
 
 def _score(node: Record) -> float | None:
     rank = number_of(node.get("rank"), "`rank`")
-    return None if rank is None or _is_deleted(node) else -rank
+    return None if rank is None or _is_deleted(node) else 0 - rank
 
 
-def _pick(scores: list[float | None], pairing: str | None) -> list[tuple[int, int]]:
-    """By default rank 0 against rank 1, as in the Rc-BT paper: rank 2 stands in for neither."""
-    if pairing in ("best-worst", "all"):
-        return pick_pairs(scores, pairing)
-    return pick_pairs([score if score in (0, -1) else None for score in scores], "top-two")
+def _pairs_among(
+    prompt: Conversation, replies: list[Record], options: ReadOptions, group: int | str
+) -> list[tuple[int, int, Pair]]:
+    """Each with the places of its replies. By default rank 0 against rank 1, as in the Rc-BT
+    paper: rank 2 stands in for neither."""
+    scores, pairing = list(map(_score, replies)), options.pairing or "top-two"
+    among = count_of(scores)
+    if pairing == "top-two":
+        scores = [score if score in (0, -1) else None for score in scores]
+
+    def pair(a: int, b: int) -> Pair:
+        sides = (_message(replies[a]),), (_message(replies[b]),)
+        return Pair(prompt, *sides, scores=(scores[a], scores[b]), among=among)
+
+    if not options.pairs_later:
+        return [(a, b, pair(a, b)) for a, b in pick_pairs(scores, pairing)]
+    require_some(count_of(scores))
+    ranked = ((n, score) for n, score in enumerate(scores) if score is not None)
+    return [(n, n, as_candidate(pair(n, n), group, score, shown=score)) for n, score in ranked]
 
 
 def _join_messages(rows: Sequence[Row]) -> list[Outcome]:
@@ -47,7 +64,7 @@ def _join_messages(rows: Sequence[Row]) -> list[Outcome]:
     replies: dict[str, list[int]] = defaultdict(list)
     for index, node in enumerate(nodes):
         try:
-            message, node["score"] = _message(node), _score(node)
+            message, _ = _message(node), _score(node)
             node["parent_id"] = text_of(node["parent_id"], "`parent_id`")
             if _is_deleted(node):
                 raise NoPair("deleted")
@@ -77,20 +94,22 @@ def _join_messages(rows: Sequence[Row]) -> list[Outcome]:
                 raise NoPair("later_turn")
             if not path or messages[path[-1]].role != "user":
                 continue
-            picks = _pick([nodes[i]["score"] for i in siblings], options.pairing)
+            prompt = tuple(messages[index] for index in path)
+            picks = _pairs_among(prompt, [nodes[i] for i in siblings], options, parent_id)
         except (BadRow, NoPair) as error:
             for index in siblings:
                 outcomes[index] = error
             continue
-        prompt = tuple(messages[index] for index in path)
-        for chosen, rejected in ((siblings[a], siblings[b]) for a, b in picks):
+        for chosen, rejected, pair in ((siblings[a], siblings[b], pair) for a, b, pair in picks):
             for index in (*path, chosen, rejected):
                 pairs.setdefault(index, [])
-            pairs[chosen].append(Pair(prompt, (messages[chosen],), (messages[rejected],)))
+            pairs[chosen].append(pair)
     return [pairs.get(index, outcome) for index, outcome in enumerate(outcomes)]
 
 
 def _tree_pairs(row: Row) -> list[Pair]:
+    groups = itertools.count()
+
     def walk(node: Any, history: Conversation) -> Iterator[Pair]:
         replies = node.get("replies") or [] if isinstance(node, dict) else None
         if not (isinstance(replies, list) and all(isinstance(reply, dict) for reply in replies)):
@@ -98,12 +117,11 @@ def _tree_pairs(row: Row) -> list[Pair]:
         if _is_deleted(node):
             return
         prompt = (*history, _message(node))
-        try:
-            scores = [_score(reply) for reply in replies] if prompt[-1].role == "user" else []
-            for a, b in _pick(scores, row.options.pairing):
-                yield Pair(prompt, (_message(replies[a]),), (_message(replies[b]),))
-        except NoPair:
-            pass
+        with contextlib.suppress(NoPair):
+            answers = replies if prompt[-1].role == "user" else []
+            yield from (
+                each[2] for each in _pairs_among(prompt, answers, row.options, next(groups))
+            )
         if row.options.turns == "all":
             for reply in replies:
                 yield from walk(reply, prompt)
@@ -126,6 +144,7 @@ LAYOUTS = [
         join=_join_messages,
         kept=("message_id", "parent_id"),
         order=4,
+        holds="several replies",
     ),
     Layout(
         name="oasst-trees",
@@ -134,5 +153,6 @@ LAYOUTS = [
         pairs=_tree_pairs,
         kept=("tree_id",),
         order=3,
+        holds="several replies",
     ),
 ]

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from prefdata.io.limits import BadRow
+from prefdata.io.limits import Ambiguous, BadRow
 from prefdata.io.values import decoded, is_message, text_of
-from prefdata.layouts.base import Layout, NoPair, Pair, Row
+from prefdata.layouts.base import NO_REPLY, Layout, NoPair, Pair, Row
 from prefdata.layouts.messages import content_of, conversation_of, function_list, marked_turns
 from prefdata.layouts.options import Responses
 from prefdata.table.conversation import Conversation, Message
@@ -37,7 +37,6 @@ _UP_TO_A_REPLY = re.compile(
 _REPLYING = re.compile(rf"\A\s*{REPLYING}\s*")
 _ONE_QUESTION = re.compile(rf"(?s)\s*{ASKING}((?:(?!(?<!\w){REPLYING}).)*)(?:{REPLYING}\s*)?")
 _CUE = re.compile(r"\s*(?:#+ )?(?:A|Answer|Response|Output|Summary|TL;DR|(?i:assistant)):")
-NO_REPLY = Message("assistant", "")
 
 
 def prompt_of(row: Row) -> Conversation:
@@ -87,6 +86,31 @@ def pair_of(row: Row, chosen: Any, rejected: Any, names: tuple[str, str], **rest
     if not history and "chat" in row.fields:
         prompt = _with_earlier_turns(prompt, (first[0], second[0]), row)
     return Pair(with_context(prompt, row), first, second, _tools_of(row), **rest)
+
+
+def each_reply(row: Row, replies: list[Any], name: str) -> list[Pair]:
+    """For each of two replies or more, a pair with it as the chosen side. All have one prompt."""
+    first = pair_of(row, replies[0], replies[1], (name, name))
+    may_be_cut = row.conventions.sides_repeat_prompt or row.conventions.names_speakers
+    are_bare = all(isinstance(each, str) and not is_transcript(each) for each in replies)
+    if are_bare and not may_be_cut and "prompt" in row.fields and "chat" not in row.fields:
+        prompt, tools = first.prompt, first.tools
+        return [Pair(prompt, (Message("assistant", each),), (), tools) for each in replies]
+    others = zip(replies[1:], [*replies[2:], replies[0]], strict=True)
+    pairs = [first, *(pair_of(row, *sides, (name, name)) for sides in others)]
+    if row.options.responses == "trajectory":
+        start = min(len(pair.prompt) for pair in pairs)
+        return [
+            p._replace(prompt=p.prompt[:start], chosen=p.prompt[start:] + p.chosen) for p in pairs
+        ]
+    if first.may_end_at:
+        raise Ambiguous(
+            "its responses can be paired in this way only beside their prompt",
+            "Give the rows a column `prompt`",
+        )
+    if any(pair.prompt != first.prompt for pair in pairs):
+        raise NoPair("histories_differ")
+    return pairs
 
 
 def after_prompt(side: Any, prompt: Conversation, verbatim: bool) -> Any:
@@ -186,7 +210,7 @@ def _divided(
 ) -> tuple[Conversation, Conversation, Conversation]:
     """The history that two sides share, and the response of each."""
     if responses == "trajectory":
-        return _divided_into_trajectories(prompt, first, second)
+        return divided_into_trajectories(prompt, first, second)
     if first[-1].role != "assistant" or second[-1].role != "assistant":
         raise NoPair("ends_without_a_reply")
     histories = {first[:-1], second[:-1]}
@@ -197,7 +221,7 @@ def _divided(
     return histories.pop(), first[-1:], second[-1:]
 
 
-def _divided_into_trajectories(
+def divided_into_trajectories(
     prompt: Conversation, first: Conversation, second: Conversation
 ) -> tuple[Conversation, Conversation, Conversation]:
     """The responses start at the last place where both have a turn of the assistant's to come."""

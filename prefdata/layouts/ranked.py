@@ -1,56 +1,80 @@
 """Several responses to one prompt, with scores, ranks, flags or a winner, or listed best first."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import combinations
+from collections.abc import Iterator
 from typing import Any
 
 from prefdata.io.limits import BadRow
 from prefdata.io.values import decoded, is_message, is_missing, number_of
-from prefdata.layouts.base import Layout, NoPair, Pair, Row
+from prefdata.layouts.base import Layout, Pair, Record, Row, as_candidate, of_sides
 from prefdata.layouts.labels import is_flag, score_of, winner_among
 from prefdata.layouts.messages import held_text, text_keys
-from prefdata.layouts.options import MAX_RESPONSES, UnclearLabel
-from prefdata.layouts.prompts import PROMPT_ROLES, pair_of
+from prefdata.layouts.options import UnclearLabel
+from prefdata.layouts.prompts import PROMPT_ROLES, each_reply, pair_of
+from prefdata.layouts.scored import (
+    BLANK_LEFT_OUT,
+    count_of,
+    pick_pairs,
+    require_some,
+    without_blanks,
+)
+from prefdata.table.conversation import reply_column
 
-BLANK_LEFT_OUT = "blank_response_left_out"
+_SAID = ("role", "from", "content", "value", "messages", "reasoning_content", "tool_calls")
 _NOT_SAID = ("role", "from", "type", "model", "id")
 _BEST_FIRST = ("output", "ranked_responses", "ranked_outputs")
 _SCORE_KEYS = ("score", "overall_score", "rating", "reward", "pm_score")
 
 
-def pick_pairs(scores: Sequence[float | None], pairing: str) -> list[tuple[int, int]]:
-    """The (better, worse) positions that a pairing rule picks. Higher scores are better."""
-    scored = {index: score for index, score in enumerate(scores) if score is not None}
-    if len(scored) < 2:
-        raise NoPair("fewer_than_two_ranked_responses")
-    if len(scored) > MAX_RESPONSES:
-        raise BadRow(f"it has more than the limit of {MAX_RESPONSES} responses")
-    order = sorted(scored, key=lambda index: -scored[index])
-    picks = {
-        "best-worst": [(order[0], order[-1])],
-        "top-two": [(order[0], order[1])],
-        "all": combinations(order, 2),
-    }[pairing]
-    decided = [(better, worse) for better, worse in picks if scored[better] != scored[worse]]
-    if not decided:
-        raise NoPair("equal_scores")
-    return decided
-
-
 def _pairs(row: Row) -> Iterator[Pair]:
-    name = row.name("responses")
-    responses = responses_of(row)
-    if row.options.ignores_labels:
-        responses = [each for each in responses if not is_blank(text_of_response(each))] or [""]
-        sides = text_of_response(responses[0]), text_of_response(responses[-1])
-        yield pair_of(row, *sides, (name, name))
+    name, responses, options = row.name("responses"), responses_of(row), row.options
+    texts = list(map(text_of_response, responses))
+    if options.ignores_labels:
+        texts = [each for each in texts if not is_blank(each)] or [""]
+        yield pair_of(row, texts[0], texts[-1], (name, name))
         return
-    texts, scores = list(map(text_of_response, responses)), _scores(row, responses)
-    usable = scores if row.options.for_scoring else without_blanks(scores, map(is_blank, texts))
-    for better, worse in pick_pairs(usable, row.options.pairing or "best-worst"):
-        places = {"chosen_index": better, "rejected_index": worse}
-        pair = pair_of(row, texts[better], texts[worse], (name, name), columns=places)
+    scores = _scores(row, responses)
+    shown = scores if scores and _are_numbers(row, responses) else [None] * len(texts)
+    if scores is None or options.pairs_later:
+        require_some(len(texts))
+        for place, alone in enumerate(each_reply(row, texts, name)):
+            yield as_candidate(
+                *(alone, 0, scores[place] if scores else None),
+                shown=shown[place],
+                is_labelled=scores is not None,
+                columns=of_sides(_own_values(row, responses, place), {}),
+            )
+        return
+    usable = scores if options.for_scoring else without_blanks(scores, map(is_blank, texts))
+    for better, worse in pick_pairs(usable, options.pairing or "best-worst"):
+        pair = pair_of(
+            *(row, texts[better], texts[worse], (name, name)),
+            scores=None if shown[better] is None else (shown[better], shown[worse]),
+            columns=of_sides(*(_own_values(row, responses, place) for place in (better, worse))),
+            among=count_of(usable),
+        )
         yield pair if usable == scores else pair._replace(change=BLANK_LEFT_OUT)
+
+
+def _own_values(row: Row, responses: list[Any], place: int) -> Record:
+    """What the row says of this reply alone: in the reply's object, or in a list beside it."""
+    values, response = {"index": place}, responses[place]
+    for (column,) in row.conventions.of_each_reply:
+        listed = row.record.get(column)
+        if isinstance(listed, str) and listed.startswith("["):
+            listed = decoded(listed, f"`{column}`")
+        if isinstance(listed, list) and len(listed) == len(responses):
+            values[reply_column(column)] = listed[place]
+    if isinstance(response, dict):
+        is_the_score = not verdict_role(row) and verdict_key(responses) == "score"
+        said = {*text_keys(response, "assistant")[:1], *_SAID, *["score"] * is_the_score}
+        values |= {reply_column(key): value for key, value in response.items() if key not in said}
+    return values
+
+
+def _are_numbers(row: Row, responses: list[Any]) -> bool:
+    """Whether the data has scores or ranks, and not just a winner or an order."""
+    role = verdict_role(row)
+    return role in ("scores", "ranks") if role else verdict_key(responses) in (*_SCORE_KEYS, "rank")
 
 
 def is_blank(response: Any) -> bool:
@@ -62,14 +86,6 @@ def is_blank(response: Any) -> bool:
             map(is_blank, response[-1:] if is_message(response and response[-1]) else response)
         )
     return is_missing(response) or (isinstance(response, str) and not response.strip())
-
-
-def without_blanks(
-    scores: Sequence[float | None], are_blank: Iterable[bool]
-) -> Sequence[float | None]:
-    """A failed generation takes no place in a pair, if two real responses are left."""
-    usable = [None if blank else score for score, blank in zip(scores, are_blank, strict=True)]
-    return usable if len(usable) - usable.count(None) > 1 else scores
 
 
 def responses_of(row: Row) -> list[Any]:
@@ -100,7 +116,9 @@ def verdict_key(responses: list[Any]) -> str | None:
     return next(iter(flags), None)
 
 
-def _scores(row: Row, responses: list[Any]) -> list[float | None]:
+def _scores(row: Row, responses: list[Any]) -> list[float | None] | None:
+    """None if they have no label, and will be scored."""
+
     def signed(values: Any, sign: int, name: str) -> list[float | None]:
         if not isinstance(values, list) or len(values) != len(responses):
             raise BadRow(f"{name} does not have one entry for each of {row.name('responses')}")
@@ -126,10 +144,13 @@ def _scores(row: Row, responses: list[Any]) -> list[float | None]:
     beside = (value for value in row.record.values() if isinstance(value, list) and value)
     has_numbers = any(isinstance(value[0], int | float) for value in beside)
     if responses and (has_numbers or not named_so) and row.options.layout != "ranked":
+        if row.options.pairing_by or (row.options.has_a_scorer and not has_numbers):
+            return None
         raise UnclearLabel(
             f"{row.name('responses')} has no scores or ranks",
             "Name them with --column scores=NAME, or as `ranks`, `order` or `winner`; or pass "
-            "--layout ranked if the responses are listed best first",
+            "--layout ranked if the responses are listed best first. To score them, use "
+            "`prefdata-train score --add` or `prefdata judge --add`",
         )
     return [float(-index) for index in range(len(responses))]
 
@@ -175,5 +196,6 @@ LAYOUTS = [
         pairs=_pairs,
         kept=("scores", "ranks", "order", "winner"),
         order=5,
+        holds="several replies",
     )
 ]

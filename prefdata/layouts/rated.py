@@ -1,64 +1,38 @@
-"""One response and its score to a row. Rows with the same prompt make pairs."""
+"""One response and its score to a row. Rows with the same prompt are paired later."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator
 
-from prefdata.io.limits import BadRow
-from prefdata.layouts.base import Layout, NoPair, Outcome, Pair, Row
+import msgspec
+from xxhash import xxh3_128_hexdigest
+
+from prefdata.layouts.base import Layout, Pair, Row, as_candidate
 from prefdata.layouts.labels import score_of
-from prefdata.layouts.prompts import PROMPT_ROLES, pair_of, prompt_of
-from prefdata.layouts.ranked import BLANK_LEFT_OUT, pick_pairs, without_blanks
-from prefdata.table.conversation import Conversation
+from prefdata.layouts.prompts import PROMPT_ROLES, pair_of, prompt_of, with_context
 
 
-def _join(rows: Sequence[Row]) -> list[Outcome]:
-    """A pair belongs to the row of its chosen response."""
-    outcomes: list[Outcome] = [NoPair("not_in_a_ranked_pair")] * len(rows)
-    groups: dict[Any, list[tuple[int, float | None, Pair]]] = defaultdict(list)
-    for index, row in enumerate(rows):
-        try:
-            response, name = row.get("response"), row.name("response")
-            alone = pair_of(row, response, response, (name, name))
-            if row.options.ignores_labels:
-                outcomes[index] = [alone]
-                continue
-            role, sign = ("score", 1) if "score" in row.fields else ("rank", -1)
-            score = score_of(row.get(role), row.name(role))
-            groups[_opening(row, alone), alone.tools].append((index, score and sign * score, alone))
-        except (BadRow, NoPair) as error:
-            outcomes[index] = error
-
-    pairs: dict[int, list[Pair]] = {}
-    for group in groups.values():
-        indexes, scores, alones = zip(*group, strict=True)
-        blanks = (not any(m.content.strip() or m.fields for m in each.chosen) for each in alones)
-        usable = scores if rows[0].options.for_scoring else without_blanks(scores, blanks)
-        try:
-            picks = pick_pairs(usable, rows[0].options.pairing or "best-worst")
-        except (BadRow, NoPair) as error:
-            for index in indexes:
-                outcomes[index] = error
-            continue
-        for better, worse in picks:
-            pair = alones[better]._replace(rejected=alones[worse].chosen)
-            if (row := rows[indexes[better]]).options.responses == "trajectory":
-                sides = (rows[indexes[each]].get("response") for each in (better, worse))
-                pair = pair_of(row, next(sides), next(sides), (row.name("response"),) * 2)
-            if tuple(usable) != scores:
-                pair = pair._replace(change=BLANK_LEFT_OUT)
-            pairs.setdefault(indexes[better], []).append(pair)
-            pairs.setdefault(indexes[worse], [])
-    return [pairs.get(index, outcome) for index, outcome in enumerate(outcomes)]
+def _candidates(row: Row) -> Iterator[Pair]:
+    response, name = row.get("response"), row.name("response")
+    alone = pair_of(row, response, response, (name, name))
+    if row.options.ignores_labels:
+        yield alone
+        return
+    role, sign = ("rank", -1) if "score" not in row.fields else ("score", 1)
+    score = score_of(row.get(role), row.name(role))
+    score = score and sign * score
+    if row.options.responses == "trajectory":
+        alone = _from_the_opening(alone, row)
+    group = xxh3_128_hexdigest(msgspec.msgpack.encode((alone.prompt, alone.tools)))
+    yield as_candidate(alone, group, score, is_labelled=role in row.fields, shown=score)
 
 
-def _opening(row: Row, alone: Pair) -> Conversation:
-    """What rows must share to be paired. Trajectories may part at the assistant's first turn."""
-    if row.options.responses != "trajectory":
-        return alone.prompt
-    opening = tuple(itertools.takewhile(lambda m: m.role != "assistant", alone.prompt))
-    return prompt_of(row) if "prompt" in row.fields else opening
+def _from_the_opening(alone: Pair, row: Row) -> Pair:
+    """Trajectories may part at the assistant's first turn after the prompt."""
+    whole = alone.prompt + alone.chosen
+    given = with_context(prompt_of(row), row) if "prompt" in row.fields else ()
+    start = min(len(given), len(alone.prompt))
+    start += len(list(itertools.takewhile(lambda m: m.role != "assistant", whole[start:])))
+    return alone._replace(prompt=whole[:start], chosen=whole[start:])
 
 
 LAYOUTS = [
@@ -72,8 +46,9 @@ LAYOUTS = [
             **PROMPT_ROLES,
         },
         needs=[("prompt", "response", "score"), ("prompt", "response", "rank")],
-        join=_join,
+        pairs=_candidates,
         kept=("score", "rank"),
         order=6,
+        holds="one reply",
     )
 ]

@@ -6,9 +6,10 @@ from typing import Any
 
 from prefdata.io.limits import BadRow
 from prefdata.io.values import decoded, label_of, number_of
-from prefdata.layouts.base import Layout, NoPair, Pair, Row, Tie
+from prefdata.layouts.base import Layout, NoPair, Pair, Row, Tie, of_sides
 from prefdata.layouts.labels import MODEL_ROLES, RESPONSE_STEMS, winner_among
 from prefdata.layouts.prompts import PROMPT_ROLES, pair_of
+from prefdata.table.conversation import reply_column
 
 _SCORE_STEMS = ("score", "rating", "reward")
 _VERDICTS = (("winner",), ("a_wins", "b_wins"), ("score_a", "score_b"))
@@ -34,7 +35,21 @@ def _pair(row: Row, *, first_wins: bool) -> Pair:
     chosen, rejected = (_side(row, role) for role in roles)
     if _is_turn_list(row.get("prompt")) and isinstance(chosen, list):  # The sides now hold it.
         row = row._replace(fields={role: f for role, f in row.fields.items() if role != "prompt"})
-    return pair_of(row, chosen, rejected, (row.name(roles[0]), row.name(roles[1])))
+    places = (0, 1) if first_wins else (1, 0)
+    sided = row.conventions.of_each_reply
+    own = ({reply_column(name): row.record.get(two[n]) for name, *two in sided} for n in places)
+    names = row.name(roles[0]), row.name(roles[1])
+    return pair_of(
+        row, chosen, rejected, names, scores=_scores(row, places), columns=of_sides(*own)
+    )
+
+
+def _scores(row: Row, places: tuple[int, int]) -> tuple[float | None, float | None] | None:
+    """Beside a label they decide nothing, and need not be numbers."""
+    with contextlib.suppress(BadRow):
+        both = [number_of(row.get(role), "") for role in ("score_a", "score_b")]
+        return None if both == [None, None] else (both[places[0]], both[places[1]])
+    return None
 
 
 def verdict_roles(row: Row) -> tuple[str, ...]:

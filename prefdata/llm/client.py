@@ -38,7 +38,7 @@ class Client:
         *,
         dry_run: bool = False,
     ) -> None:
-        self.server, self._seed, self._progress = server, seed, progress or (lambda *_: None)
+        self.server, self._seed, self.progress = server, seed, progress or (lambda *_: None)
         self.prompts = load_prompts(server.prompts)
         self._stop = threading.Event()
         self._transport = None if dry_run else Transport(server, self._stop)
@@ -74,7 +74,7 @@ class Client:
                 for done, future in enumerate(as_completed(futures), 1):
                     with contextlib.suppress(Stopped):
                         future.result()
-                    self._progress(title, done, len(items))
+                    self.progress(title, done, len(items))
             except BaseException:
                 # Requests under way are paid for, so they finish and reach the cache.
                 self._stop.set()

@@ -11,13 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from prefdata.io.fields import Field
 from prefdata.io.rows import source_rows
 from prefdata.layouts import Binding
-from prefdata.support.spans import is_text, nest, numbers, one_array
+from prefdata.layouts.base import SCORE_ROLES
+from prefdata.support.spans import Floats, is_text, nest, numbers, one_array
+from prefdata.support.tally import MESSAGES
 from prefdata.table.other_columns import column_of
 from prefdata.table.reasoning import FIELD
-from prefdata.table.schema import MESSAGES, OPTIONAL_FIELDS, SCORE_LEAD, Messages
+from prefdata.table.schema import OPTIONAL_FIELDS, Messages
 
 _ROWS_FOR_TYPES = 8
 _ROLES = {"prompt", "chosen", "rejected", "chosen_score", "rejected_score", "chat"}
@@ -59,7 +60,7 @@ def fits(binding: Binding) -> bool:
 
 
 def pair_columns(batch: pa.RecordBatch, binding: Binding) -> dict[str, pa.Array] | None:
-    """`prompt`, `chosen`, `rejected` and the lead in score, one for each row."""
+    """`prompt`, `chosen` and `rejected`, one for each row."""
     fields = binding.fields
     if "chat" in fields and not _is_one_exchange(batch[fields["chat"].column]):
         return None
@@ -68,8 +69,7 @@ def pair_columns(batch: pa.RecordBatch, binding: Binding) -> dict[str, pa.Array]
     )
     given = batch[fields["prompt"].column] if "prompt" in fields else None
     prompt = None if given is None else _messages(given, "user")
-    leads = _score_leads(batch, fields.get("chosen_score"), fields.get("rejected_score"))
-    if chosen is None or rejected is None or leads is None or (prompt is None) != (given is None):
+    if chosen is None or rejected is None or (prompt is None) != (given is None):
         return None
     histories, replies = zip(*map(_split_last, (chosen, rejected)), strict=True)
     if not (
@@ -91,7 +91,7 @@ def pair_columns(batch: pa.RecordBatch, binding: Binding) -> dict[str, pa.Array]
     columns = {"prompt": prompt, "chosen": replies[0], "rejected": replies[1]}
     if not is_regular:
         return None
-    return {name: _narrowed(column) for name, column in columns.items()} | {SCORE_LEAD: leads}
+    return {name: _narrowed(column) for name, column in columns.items()}
 
 
 def _messages(column: pa.Array, role: str) -> pa.Array | None:
@@ -163,11 +163,14 @@ def _opens_as_usual(history: Messages) -> bool:
     return bool(history.has_role("system", "user")[history.offsets[:-1]].all())
 
 
-def _score_leads(batch: pa.RecordBatch, *fields: Field | None) -> pa.Array | None:
+def score_columns(batch: pa.RecordBatch, binding: Binding) -> Floats | None:
+    """As [sides, rows], with NaN for a missing one."""
+    if not binding.fields.keys() >= set(SCORE_ROLES):
+        return np.full((len(SCORE_ROLES), len(batch)), np.nan)
     scores = []
-    for field in fields:
-        column = batch[field.column] if field else pa.nulls(len(batch))
-        for key in field.keys if field else ():
+    for field in (binding.fields[role] for role in SCORE_ROLES):
+        column = batch[field.column]
+        for key in field.keys:
             if not (pa.types.is_struct(column.type) or pa.types.is_null(column.type)):
                 return None
             found = list({key, *key.split("|")}.intersection(getattr(column.type, "names", ())))
@@ -180,5 +183,4 @@ def _score_leads(batch: pa.RecordBatch, *fields: Field | None) -> pa.Array | Non
         ):
             return None
         scores.append(numbers(one_array(column).cast(pa.float64(), safe=False)))
-    with np.errstate(invalid="ignore"):
-        return pa.array(np.where(scores[0] == scores[1], 0, scores[0] - scores[1]))
+    return np.array(scores)

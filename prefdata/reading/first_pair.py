@@ -8,14 +8,14 @@ import pyarrow as pa
 from prefdata.support.tally import FILE, place_of
 from prefdata.support.terminal import one_line, printable
 from prefdata.table.conversation import Message, from_stored
-from prefdata.table.schema import CONVERSATION_COLUMNS
+from prefdata.table.schema import CONVERSATION_COLUMNS, are_candidates
 
 _WIDTH = 72  # Of a message's text.
 _MOST_MESSAGES, _MOST_INPUTS, _MOST_UNUSED = 5, 5, 12
 
 
 def first_pair(pairs: pa.Table) -> dict[str, Any] | None:
-    if not len(pairs):
+    if not len(pairs) or are_candidates(pairs.slice(0, 1)).any():
         return None
     (row,) = pairs.select([FILE, *CONVERSATION_COLUMNS]).slice(0, 1).to_pylist()
     shown = {name: _shown(list(map(from_stored, row[name]))) for name in CONVERSATION_COLUMNS}
@@ -42,12 +42,16 @@ def _quoted(text: str) -> str:
 
 def add_first_pairs(inputs: list[dict[str, Any]], pairs: list[dict[str, Any]]) -> None:
     """To the first file of each kind, as `Result.inputs` describes them."""
-    by_name, seen = {each["name"]: each for each in reversed(inputs)}, set()
+    by_name = {each["name"]: each for each in reversed(inputs)}
+    seen = {_kind(each) for each in inputs if "first_pair" in each}
     for pair in pairs:
-        file = by_name[pair.pop("file")]
-        if (kind := str([file["layout"], file["columns"], file["unused"]])) not in seen:
+        if (kind := _kind(file := by_name[pair.pop("file")])) not in seen:
             file["first_pair"] = pair
             seen.add(kind)
+
+
+def _kind(file: dict[str, Any]) -> str:
+    return str([file["layout"], file["columns"], file["unused"]])
 
 
 def reading_lines(inputs: Sequence[dict[str, Any]]) -> Iterator[str]:

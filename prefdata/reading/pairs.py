@@ -1,34 +1,36 @@
 """From one piece of a file to a table of pairs."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+from xxhash import xxh3_128_hexdigest
 
-from prefdata.io.fields import Field
 from prefdata.io.limits import MAX_ROW_BYTES, BadRow
 from prefdata.io.rows import BATCH_ROWS, TEXT_ROWS, source_rows
 from prefdata.layouts import bind
-from prefdata.layouts.base import Conventions, Pair, Row
-from prefdata.layouts.chosen_rejected import score_lead
+from prefdata.layouts.base import Pair
 from prefdata.layouts.options import ReadOptions
 from prefdata.reading import columnar
 from prefdata.reading.pieces import Piece
-from prefdata.reading.rowwise import Batch, Columns, columns_of, read_each, read_rows
-from prefdata.support.spans import is_text, numbers
+from prefdata.reading.rowwise import Batch, Columns, columns_of, read_each, read_rows, with_own
+from prefdata.reading.scores import as_columns, leads_of
+from prefdata.support.spans import Ints, is_text, numbers
 from prefdata.support.tally import FILE, LINE, ROW, Tally
 from prefdata.table.measures import with_word_counts, word_counts
 from prefdata.table.other_columns import conform, free_name, unify
 from prefdata.table.schema import (
+    CANDIDATE_IN,
     IS_TIE,
     ORDER,
     PAIR_KEY,
     PIECE_BITS,
     PROMPT_MAY_END_AT,
+    RANK_BITS,
     SAVED_MAY_END_AT,
     SCORE_LEAD,
     VERBATIM,
+    are_candidates,
     with_column,
     with_identity,
 )
@@ -48,54 +50,41 @@ def read_piece(
 ) -> Iterator[pa.Table]:
     """One table, unless the pairs outgrow `table_bytes`; and then one of ties, if there are any."""
     options = piece.conventions.complete(options)
-    held, size, ties = list[pa.Table](), 0, list[Pair]()
+    held, size, ties, places = list[pa.Table](), 0, list[Pair](), 0
     for batch in batches:
         whole = _read_columns(piece, batch.rows, options, tally)
         for columns in [whole] if whole else read_rows(piece, batch, options, tally, ties):
             if size >= table_bytes:
-                yield _finished(piece, held, options, tally)
+                yield _finished(held, options, tally)
                 held, size = [], 0
-            held.append(_as_table(piece, batch.rows, batch.first, columns))
-            size += held[-1].nbytes
-    yield _finished(piece, held, options, tally)
+            table = _as_table(piece, batch.rows, batch.first, columns)
+            order = (piece.number << PIECE_BITS) + (places + np.arange(len(table)) << RANK_BITS)
+            held.append(with_column(table, ORDER, order))
+            size, places = size + table.nbytes, places + len(table)
+    yield _finished(held, options, tally)
     if ties:
-        keys = with_identity(pa.table(columns_of(ties, [], {}).pairs))[PAIR_KEY]
+        keys = with_identity(pa.table(columns_of(ties, [], {}, {}).pairs))[PAIR_KEY]
         yield pa.table({PAIR_KEY: keys, IS_TIE: np.ones(len(keys), bool)})
 
 
-def _finished(piece: Piece, tables: list[pa.Table], options: ReadOptions, tally: Tally) -> pa.Table:
+def _finished(tables: list[pa.Table], options: ReadOptions, tally: Tally) -> pa.Table:
     schema = unify(table.schema for table in tables)
     table = pa.concat_tables(conform(table, schema) for table in tables)
     table = with_word_counts(table, options.word_counter)
-    first = (piece.number << PIECE_BITS) + tally.rows_out
-    chosen, rejected = word_counts(table)
-    tally.count("figures", "chosen_longer", (chosen > rejected).sum())
-    tally.count("figures", "chosen_shorter", (chosen < rejected).sum())
-    tally.count("figures", "rejected_scores_higher", (numbers(table[SCORE_LEAD]) < 0).sum())
-    tally.rows_out += len(table)
+    count_leans(table, tally)
     if options.verbatim:
         table = with_column(table, VERBATIM, np.ones(len(table), bool))
-    return table.append_column(ORDER, pa.array(first + np.arange(len(table))))
+    return table
 
 
-def with_score_leads(pairs: pa.Table, options: ReadOptions) -> pa.Table:
-    """For pairs that have been read: from the score columns as they are now."""
-    fields, columns = _score_fields(pairs, options), score_columns(pairs, options)
-    leads = np.full(len(pairs), np.nan)
-    for row, record in enumerate(pairs.select(columns).to_pylist() if columns else ()):
-        with contextlib.suppress(BadRow):  # A cell that is no number is no score.
-            leads[row] = score_lead(Row(record, fields, Conventions(), options))
-    return with_column(pairs, SCORE_LEAD, leads)
-
-
-def score_columns(pairs: pa.Table, options: ReadOptions) -> list[str]:
-    return sorted({field.column for field in _score_fields(pairs, options).values()})
-
-
-def _score_fields(pairs: pa.Table, options: ReadOptions) -> dict[str, Field]:
-    named = tuple(each for each in options.columns if each[0].endswith("_score"))
-    fields = bind(tuple(pairs.column_names), ReadOptions("pairs", named)).fields
-    return {role: field for role, field in fields.items() if role.endswith("_score")}
+def count_leans(table: pa.Table, tally: Tally) -> None:
+    (chosen, rejected), is_pair = word_counts(table), ~are_candidates(table)
+    for name, holds in (
+        ("chosen_longer", chosen > rejected),
+        ("chosen_shorter", chosen < rejected),
+        ("rejected_scores_higher", numbers(table[SCORE_LEAD]) < 0),
+    ):
+        tally.count("figures", name, (holds & is_pair).sum())
 
 
 def _read_columns(
@@ -110,10 +99,15 @@ def _read_columns(
         return None
     if parsed is None or binding is None or not columnar.fits(binding):
         return None
-    if (pairs := columnar.pair_columns(parsed, binding)) is None:
+    pairs, scores = columnar.pair_columns(parsed, binding), columnar.score_columns(parsed, binding)
+    if pairs is None or scores is None:
         return None
     tally.rows_in += len(batch)
-    return Columns(np.arange(len(batch)), pairs, {name: parsed[name] for name in binding.others})
+    tally.rows_out += len(batch)
+    others = {name: parsed[name] for name in binding.others}
+    if not (np.isnan(scores).all() or options.for_scoring or options.ignores_labels):
+        others = with_own(others, as_columns(scores))
+    return Columns(np.arange(len(batch)), pairs | {SCORE_LEAD: leads_of(scores)}, others)
 
 
 def _as_table(piece: Piece, batch: pa.RecordBatch, first: int, columns: Columns) -> pa.Table:
@@ -126,7 +120,10 @@ def _as_table(piece: Piece, batch: pa.RecordBatch, first: int, columns: Columns)
         ROW: pa.array(numbers, pa.int64()),
     }
     table = pa.table({"id": pa.nulls(len(rows), pa.string())} | columns.pairs | places)
-    table = with_identity(table)
+    if columns.groups:
+        table = _grouped(table, columns.groups, (piece.number << PIECE_BITS) + first + rows)
+    else:
+        table = with_identity(table)
     for name, column in columns.others.items():
         is_own_id = name == "id" and column.to_pylist() == table["id"].to_pylist()
         if name == SAVED_MAY_END_AT and is_text(column.type):
@@ -134,3 +131,19 @@ def _as_table(piece: Piece, batch: pa.RecordBatch, first: int, columns: Columns)
         elif not is_own_id:
             table = table.append_column(free_name(name, columns.others), column)
     return table
+
+
+def _grouped(table: pa.Table, groups: Sequence[int | str | None], rows: Ints) -> pa.Table:
+    """A candidate's key is its group's, whose address keeps all the groups of a row together."""
+    is_pair = np.array([group is None for group in groups])
+    table = with_identity(table) if is_pair.any() else table
+    keys = table[PAIR_KEY].to_pylist() if is_pair.any() else [""] * len(table)
+    known: dict[tuple[int, int | str], str] = {}
+    for place, (row, group) in enumerate(zip(rows.tolist(), groups, strict=True)):
+        if group is not None:
+            if (row, group) not in known:
+                address = group if isinstance(group, str) else str(row)
+                known[row, group] = f"{xxh3_128_hexdigest(address.encode())} {group}"
+            keys[place] = known[row, group]
+    table = with_column(table, PAIR_KEY, pa.array(keys, pa.string()))
+    return with_column(table, CANDIDATE_IN, pa.array(rows, mask=is_pair))

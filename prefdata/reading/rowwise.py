@@ -1,22 +1,31 @@
 """Read a batch row by row, through its layouts, and account for every row."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from prefdata.io.fields import Field
 from prefdata.io.limits import Ambiguous, BadRow
 from prefdata.io.rows import BATCH_ROWS, TEXT_ROWS, SourceRow, bad_row_error
 from prefdata.io.values import InexactNumber
 from prefdata.layouts import Binding, bind
-from prefdata.layouts.base import NoPair, Outcome, Pair, Row, Tie
+from prefdata.layouts.base import SCORE_ROLES, NoPair, Outcome, Pair, Row, Tie
 from prefdata.layouts.options import ReadOptions
 from prefdata.reading.pieces import Piece
 from prefdata.support.spans import Ints
 from prefdata.support.tally import Tally
-from prefdata.table.other_columns import check_column_count, column_of
-from prefdata.table.schema import PAIRS_OF_ROW, PROMPT_MAY_END_AT, SCORE_LEAD, messages_column
+from prefdata.table.conversation import reply_column
+from prefdata.table.other_columns import check_column_count, column_of, free_name
+from prefdata.table.schema import (
+    PAIRS_OF_ROW,
+    PROMPT_MAY_END_AT,
+    SCORE_LEAD,
+    SCORED_BY,
+    messages_column,
+)
 
 _KEPT_TEXT_BYTES = 1 << 20
 
@@ -27,6 +36,7 @@ class Columns(NamedTuple):
     rows: Ints  # The row of the batch that each came from.
     pairs: dict[str, pa.Array]
     others: dict[str, pa.Array]
+    groups: Sequence[int | str | None] = ()  # Given if any is a candidate.
 
 
 class Read(NamedTuple):
@@ -50,6 +60,7 @@ def read_rows(
     rows: list[int] = []
     others: list[dict[str, Any]] = []
     unused: dict[str, list[tuple[SourceRow, str | None]]] = {}
+    of_the_reply: dict[str, str] = {}
     batch, first, reads = whole
     for row, binding, outcome, _ in reads:
         tally.rows_in += 1
@@ -64,19 +75,32 @@ def read_rows(
         elif not outcome:
             tally.count("set_aside", "part_of_another_rows_pair")
         elif binding and isinstance(row.record, dict):
-            tally.count("added", "further_pairs_of_a_row", len(outcome) - 1)
-            pairs += (
-                outcome if len(outcome) == 1 else (p._replace(of_row=len(outcome)) for p in outcome)
-            )
+            made = len(outcome) if outcome[0].group is None else 1  # Pairing accounts for a row.
+            tally.count("added", "further_pairs_of_a_row", made - 1)
+            tally.count("figures", "unlabelled", not outcome[0].is_labelled)
+            tally.count("figures", "with_three_replies", outcome[0].among > 2)
+            tally.rows_out += made
+            pairs += outcome if made == 1 else (pair._replace(of_row=made) for pair in outcome)
+            if binding.layout.holds == "one reply" and outcome[0].group is not None:
+                of_the_reply |= _reply_columns(binding)
             rows += [row.index - first] * len(outcome)
             others += [{name: row.record[name] for name in binding.others}] * len(outcome)
         while len(pairs) > BATCH_ROWS:
             part = slice(BATCH_ROWS)
-            yield _as_columns(batch, pairs[part], rows[part], others[part], tally)
+            yield _as_columns(
+                batch, pairs[part], rows[part], others[part], of_the_reply, options, tally
+            )
             del pairs[part], rows[part], others[part]
     for reason, entries in unused.items():
         _record(reason, entries, piece, tally)
-    yield _as_columns(batch, pairs, rows, others, tally)
+    yield _as_columns(batch, pairs, rows, others, of_the_reply, options, tally)
+
+
+def _reply_columns(binding: Binding) -> dict[str, str]:
+    """Where a row holds one reply, each of its columns is that reply's."""
+    is_the_score = binding.fields.get("score") == Field("score")
+    names = (name for name in binding.others if not (name == "score" and is_the_score))
+    return {f"chosen_{reply_column(name)}": name for name in names if name != SCORED_BY}
 
 
 def _as_columns(
@@ -84,8 +108,12 @@ def _as_columns(
     pairs: list[Pair],
     rows: list[int],
     others: list[dict[str, Any]],
+    of_the_reply: dict[str, str],
+    options: ReadOptions,
     tally: Tally,
 ) -> Columns:
+    if options.for_scoring:  # Columns of those names will be a model's.
+        pairs = [pair._replace(scores=None) for pair in pairs]
     for change in filter(None, (pair.change for pair in pairs)):
         tally.count("changed", change)
     names = dict.fromkeys(name for row_others in others for name in row_others)
@@ -96,10 +124,14 @@ def _as_columns(
         }
     else:
         columns = {name: batch[name].take(rows) for name in names}
-    return columns_of(pairs, rows, columns)
+    own = {new: columns[name] for new, name in of_the_reply.items() if name in columns}
+    return columns_of(pairs, rows, columns, own)
 
 
-def columns_of(pairs: list[Pair], rows: list[int], others: dict[str, pa.Array]) -> Columns:
+def columns_of(
+    pairs: list[Pair], rows: list[int], others: dict[str, pa.Array], own: dict[str, pa.Array]
+) -> Columns:
+    """`own` has columns of the replies, beside those that the pairs hold."""
     columns = {
         "prompt": messages_column([pair.prompt for pair in pairs]),
         "chosen": messages_column([pair.chosen for pair in pairs]),
@@ -112,13 +144,23 @@ def columns_of(pairs: list[Pair], rows: list[int], others: dict[str, pa.Array]) 
         columns[PROMPT_MAY_END_AT] = pa.array([pair.may_end_at for pair in pairs], pa.string())
     if any(pair.tools for pair in pairs):
         columns["tools"] = pa.array([pair.tools for pair in pairs], pa.string())
+    if any(pair.scores for pair in pairs):
+        both = zip(*(pair.scores or (None, None) for pair in pairs), strict=True)
+        scores = (pa.array(each, pa.float64()) for each in both)
+        own = dict(zip(SCORE_ROLES, scores, strict=True)) | own
     for name in dict.fromkeys(name for pair in pairs if pair.columns for name in pair.columns):
-        while name in others:  # The user's column of that name stays, under another.
-            others = {
-                f"source_{key}" if key.endswith(name) else key: c for key, c in others.items()
-            }
-        others[name] = column_of([(pair.columns or {}).get(name) for pair in pairs])
-    return Columns(np.array(rows, np.int64), columns, others)
+        own[name] = column_of([(pair.columns or {}).get(name) for pair in pairs])
+    groups = [pair.group for pair in pairs]
+    if groups.count(None) == len(groups):
+        return Columns(np.array(rows, np.int64), columns, with_own(others, own))
+    twins = (name.replace("chosen_", "rejected_", 1) for name in own)
+    own |= {name: pa.nulls(len(pairs)) for name in twins if name not in own}
+    return Columns(np.array(rows, np.int64), columns, with_own(others, own), groups)
+
+
+def with_own(others: dict[str, pa.Array], own: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    """A column of the user's with the name of one of ours stays, under another."""
+    return {free_name(name, [*others, *own], own): each for name, each in others.items()} | own
 
 
 def read_each(rows: Iterable[SourceRow], piece: Piece, options: ReadOptions) -> Iterator[Read]:
@@ -172,13 +214,16 @@ def joined(pieces: list[list[Batch]]) -> list[list[Batch]]:
 def _record(
     reason: str, entries: list[tuple[SourceRow, str | None]], piece: Piece, tally: Tally
 ) -> None:
-    texts = [row.raw[:_KEPT_TEXT_BYTES] if detail and row.raw else None for row, detail in entries]
+    texts = [
+        (row.raw or json.dumps(row.record, ensure_ascii=False, default=str).encode())
+        for row, _ in entries
+    ]
     files, numbers = piece.origins(np.array([row.index for row, _ in entries]))
     known = {
         "file": files.to_pylist(),
         "line": [row.line for row, _ in entries],
         "row": numbers.tolist(),
         "detail": [detail for _, detail in entries],
-        "text": [text and text.decode(errors="backslashreplace") for text in texts],
+        "text": [text[:_KEPT_TEXT_BYTES].decode(errors="backslashreplace") for text in texts],
     }
     tally.record(reason, len(entries), known)

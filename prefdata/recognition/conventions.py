@@ -9,9 +9,10 @@ from typing import Any
 
 from prefdata.io.fields import find_field, plain_name
 from prefdata.io.limits import BadRow
-from prefdata.io.values import InexactNumber, number_of
+from prefdata.io.values import InexactNumber, decoded, number_of
 from prefdata.layouts import LAYOUTS, Binding, bind
 from prefdata.layouts.base import Record, Row
+from prefdata.layouts.labels import MODEL_ROLES
 from prefdata.layouts.messages import conversation_of, is_saved_messages
 from prefdata.layouts.options import ReadOptions
 from prefdata.layouts.prompts import (
@@ -25,6 +26,7 @@ from prefdata.layouts.ranked import responses_of, verdict_key, verdict_role
 from prefdata.recognition.contents import Contents, holds_its_prompt, is_chat, is_number
 from prefdata.recognition.known_sets import known_set
 from prefdata.recognition.sample import SAMPLE_ROWS, SIDE_ROLES, Sample
+from prefdata.table.schema import SCORED_BY
 
 _NEARLY_ALL = 0.8
 _RM_BENCH_STYLES = 3
@@ -234,8 +236,60 @@ def _styles(sample: Sample) -> Sample:
     return sample.with_conventions(has_styles=True) if is_rm_bench else sample
 
 
+def _scored_candidates(sample: Sample) -> Sample:
+    """Replies that a scorer was added to go by their label, or with none, by that scorer."""
+    first = sample.records[0]
+    if not (isinstance(first.get(SCORED_BY), str) and "response" in first):
+        return sample
+    if sample.is_given("rank"):
+        return sample
+    return sample.with_columns(
+        score="score" if "score" in first else first[SCORED_BY].split(",")[0]
+    )
+
+
+def _lone_outputs(sample: Sample) -> Sample:
+    """`output` may list a row's responses, or be the one that is to be scored."""
+    if sample.layout != "ranked" or not sample.given.needs_no_labels or sample.given.layout:
+        return sample
+    (column,) = sample.contents_of("responses")
+    is_lone = column.all_are(lambda value: isinstance(value, str) and value[:1] != "[")
+    return sample.with_columns(response=column.name) if is_lone else sample
+
+
+def _columns_of_each_reply(sample: Sample) -> Sample:
+    """Lists as long as the responses in every row, or columns named as two responses are."""
+    found: list[tuple[str, ...]] = []
+    if sample.layout == "ranked":
+        sizes = [len(responses_of(row)) for row in sample.rows]
+        for column in (each for each in sample.spare if not each.is_chat):
+            if [_size_of(record[column.name]) for record in sample.records] == sizes:
+                found.append((column.name,))
+    elif sample.layout == "winner":
+        names = [sample.fields[role].name for role in ("response_a", "response_b")]
+        stem = len(commonprefix(names))
+        first, second = (name[stem:] for name in names)
+        idle = (sample.fields[role].name for role in MODEL_ROLES if role in sample.fields)
+        spare = [*idle, *(each.name for each in sample.spare)]
+        for name in spare if first and second else ():
+            own = name.removesuffix(first)
+            is_marked = len(first) > 1 or first.isdigit() or not own[-1:].isalnum()
+            if own != name and is_marked and own + second in spare and own.strip(" _-"):
+                found.append((own.strip(" _-"), name, own + second))
+    return sample.with_conventions(of_each_reply=tuple(found))
+
+
+def _size_of(cell: Any) -> int | None:
+    with contextlib.suppress(BadRow):
+        listed = decoded(cell, "") if isinstance(cell, str) and cell[:1] == "[" else cell
+        return len(listed) if isinstance(listed, list) else None
+    return None
+
+
 # Each returns the sample with what it learned.
 _LESSONS = (
+    _scored_candidates,
+    _lone_outputs,
     _known_set,
     _columns_inside_one,
     _nested_replies,
@@ -247,6 +301,7 @@ _LESSONS = (
     _speakers,
     _joint,
     _styles,
+    _columns_of_each_reply,
 )
 
 

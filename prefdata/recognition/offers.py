@@ -1,7 +1,7 @@
 """Word a concern, and offer only options that have been tried on the file's first rows."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from prefdata.io.limits import BadRow
@@ -51,9 +51,20 @@ def _working(concern: Concern, sample: Sample, so_far: Guess, steps: int) -> Ite
 
 def _gives_pairs(sample: Sample) -> bool:
     outcomes = list(sample.outcomes())
-    pairs = (pair for each in outcomes if not isinstance(each, Exception) for pair in each)
+    pairs = _paired(pair for each in outcomes if not isinstance(each, Exception) for pair in each)
     bad_rows = sum(isinstance(each, BadRow) for each in outcomes)
     return 2 * bad_rows < len(outcomes) and any(map(_is_usable, pairs))
+
+
+def _paired(pairs: Iterable[Pair]) -> Iterator[Pair]:
+    """Each candidate is set against the first of its group, unless their scores are equal."""
+    firsts: dict[object, Pair] = {}
+    for pair in pairs:
+        first = firsts.setdefault((pair.group, pair.prompt), pair)
+        if pair.group is None:
+            yield pair
+        elif not pair.is_labelled or abs(pair.score_lead - first.score_lead) > 0:
+            yield pair._replace(rejected=first.chosen)
 
 
 def _is_usable(pair: Pair) -> bool:

@@ -14,6 +14,7 @@ from prefdata.layouts.base import Conventions, NoPair, Outcome, Record, Row
 from prefdata.layouts.options import ReadOptions
 from prefdata.recognition.contents import Contents, with_descendants
 from prefdata.recognition.known_sets import KnownSet
+from prefdata.table.schema import SCORED_BY
 
 SAMPLE_ROWS = 100
 SIDE_ROLES = ("chosen", "rejected", "response_a", "response_b")
@@ -105,6 +106,8 @@ class Sample:
     def is_our_own(self) -> bool:
         """Whether these are pairs that prefdata wrote, whose other columns have done their work."""
         first = self.records[0]
+        if SCORED_BY in first:
+            return True
         has_our_id = re.fullmatch(r"[0-9a-f]{32}", str(first.get("id"))) is not None
         return has_our_id and all(
             isinstance(first.get(name), list) for name in ("prompt", "chosen", "rejected")

@@ -42,6 +42,10 @@ class Survey:
     def needs_whole_file(self) -> bool:
         return self.layout in LAYOUTS and LAYOUTS[self.layout].join is not None
 
+    @property
+    def holds(self) -> str | None:
+        return LAYOUTS[self.layout].holds if self.layout in LAYOUTS else None
+
 
 def survey(name: str, kind: str, batch: pa.RecordBatch, options: ReadOptions) -> Survey:
     repeated = {column for column in batch.schema.names if batch.schema.names.count(column) > 1}
@@ -83,6 +87,13 @@ def check_surveys(first_name: str, surveys: list[Survey], options: ReadOptions) 
         logger.warning("%s: %s", name, worded(warning))
     if len(first_files) > _MOST_WARNINGS:
         logger.warning("The inputs have %d more such warnings.", len(first_files) - _MOST_WARNINGS)
+    require(
+        options.lists_candidates
+        or not options.pairs_later
+        or any(each.holds != "a pair" for each in surveys),
+        f"{first_name} holds pairs already, so there are no replies to choose among. Leave out "
+        "the settings for pairing. To even the lengths, pass --balance.",
+    )
     for role, column in options.columns:
         require(
             not column

@@ -29,8 +29,8 @@ from prefdata.reports.rewards import RewardFigures
 from prefdata.reports.verdict import gravest
 from prefdata.stats.parts import Rows
 from prefdata.stats.resampling import RESAMPLES, Figures, Resampler
-from prefdata.steps.settings import listed
 from prefdata.support.arguments import checked
+from prefdata.support.settings import listed
 from prefdata.table.reasoning import divided
 
 FORMAT_VERSION = 1

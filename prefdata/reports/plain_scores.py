@@ -20,13 +20,14 @@ from prefdata.io.limits import BadRow
 from prefdata.io.values import number_of
 from prefdata.layouts import LAYOUTS, match_roles
 from prefdata.layouts.options import ReadOptions
-from prefdata.pipeline import own_measures
+from prefdata.pipeline import own_styles
 from prefdata.recognition.contents import is_number
 from prefdata.support.tally import FILE, ROW, Tally
-from prefdata.table.measures import word_counts
-from prefdata.table.schema import Messages, in_input_order
+from prefdata.table.measures import gaps_of, paired_columns, word_counts
+from prefdata.table.schema import SCORED_BY, Messages, in_input_order, scorers_in
 
 _SCORES = tuple(f"{side}_score" for side in SIDES)
+_AGREEING = "agreeing "
 _OF_A_MODEL = re.compile(r"reward|logit|(?<![a-z])rm(?![a-z])|^chosen_score$")
 _NO_SCORE = re.compile(r"^__|len|token|word|char|count|index|style|rank|(?<![a-z])idx?(?![a-z])")
 
@@ -35,20 +36,32 @@ def holds_plain_scores(record: Mapping[str, Any], has_sets: bool) -> bool:
     """Whether a first row has both sides' text and scores, and is no row of an evaluation set."""
     is_of_a_set = "key" in record and (has_sets or "set" in record)
     roles = _fields(list(record), ReadOptions()).keys()
-    return not is_of_a_set and roles >= {*SIDES, *_SCORES}
+    return not is_of_a_set and (roles >= {*SIDES, *_SCORES} or SCORED_BY in record)
 
 
 def plain_scores(source: Any, name: str, notes: list[str]) -> Iterator[Results]:
     plan = as_given(source, "report")
     named = tuple((role, column) for role, column in plan.options.columns if column)
     options = ReadOptions(columns=named, word_counter=plan.options.word_counter)
-    context = {"options": options, "model": PurePath(name).stem, "own": own_measures(plan)}
+    context: dict[str, Any] = {
+        "options": options,
+        "model": PurePath(name).stem,
+        "own": own_styles(plan),
+    }
+    context["added"] = plan.scorers
     with run_to_tables(plan.then(Step("scores", _scores, None, context, output="rows"))) as tables:
         read = tables.result.counts[0]
         if dropped := read["dropped"] | tables.result.counts[-1]["dropped"]:
             listed = ", ".join(f"{why}: {count:,}" for why, count in dropped.items())
             notes.append(f"{name}: some of its {read['in']:,} rows gave no pair ({listed}).")
-        if others := tables.result.counts[-1]["figures"]:
+        figures = tables.result.counts[-1]["figures"]
+        notes += (
+            f"{name}: {key.removeprefix(_AGREEING)} agrees with every label. If the labels are its "
+            "own, its accuracy says nothing."
+            for key, count in figures.items()
+            if key.startswith(_AGREEING) and count == tables.result.counts[-1]["in"]
+        )
+        if others := [key for key in figures if not key.startswith(_AGREEING)]:
             notes.append(f"{name}: the scores are those in {' and '.join(others)}.")
         notes += (
             f"{name}: `{GAP_IN}{measure}` is not used beside the replies' text. Give both sides' "
@@ -102,7 +115,13 @@ def _fields(columns: list[str], options: ReadOptions) -> dict[str, Field]:
 
 
 def _scores(
-    table: pa.Table, tally: Tally, *, options: ReadOptions, model: str, own: list[str]
+    table: pa.Table,
+    tally: Tally,
+    *,
+    options: ReadOptions,
+    model: str,
+    own: list[str],
+    added: list[str],
 ) -> pa.Table:
     chosen, rejected = (Messages(table[side]).digests() for side in SIDES)
     is_same = np.array(list(map(bytes.__eq__, chosen, rejected)), bool)
@@ -111,9 +130,30 @@ def _scores(
     if not len(table):
         return table
     table = in_input_order(table)
-    fields = _scorers_columns(table, options, own)
-    named = table["model"].to_pylist() if "model" in table.column_names else [None] * len(table)
-    models = [model if each is None else str(each) for each in named]
+    scorers = [n for n in dict.fromkeys([*scorers_in(table), *added]) if n in paired_columns(table)]
+    if not scorers or set(_SCORES) & dict(options.columns).keys():
+        named = table["model"].to_pylist() if "model" in table.column_names else [None] * len(table)
+        models = [model if each is None else str(each) for each in named]
+        return _of_one_scorer(
+            table, tally, _scorers_columns(table, options, own), models, options, own
+        )
+    tally.count("added", "further_scorers", (len(scorers) - 1) * len(table))
+    parts = []
+    for name in scorers:
+        fields = {f"{side}_score": Field(f"{side}_{name}") for side in SIDES}
+        parts.append(_of_one_scorer(table, Tally(""), fields, [name] * len(table), options, own))
+        tally.count("figures", _AGREEING + name, (gaps_of(table, [name])[name] > 0).sum())
+    return pa.concat_tables(parts)
+
+
+def _of_one_scorer(
+    table: pa.Table,
+    tally: Tally,
+    fields: dict[str, Field],
+    models: list[str],
+    options: ReadOptions,
+    own: list[str],
+) -> pa.Table:
     rows = plain_rows(table, options.word_counter, own, models)
     columns = {
         name: rows[name] for name in rows.column_names if type_of("scores", name) is not None

@@ -8,7 +8,7 @@ from prefdata.formats.packs import SIDES
 from prefdata.steps.settings import CleanSettings
 from prefdata.support.spans import Mask, numbers, owners_of
 from prefdata.support.tally import Tally
-from prefdata.table.measures import Replies, word_counts
+from prefdata.table.measures import are_blank, word_counts
 from prefdata.table.schema import (
     SCORE_LEAD,
     VERBATIM,
@@ -28,7 +28,7 @@ def drop_unusable(table: pa.Table, tally: Tally, settings: CleanSettings) -> pa.
     says = mask_of(strings(prompt.contents).str.contains(r"\S")) | prompt.has_field("tool_calls")
     reasons = {
         "empty_prompt": ~prompt.any_per_row(prompt.has_role("user") & says),
-        "empty_response": _has_a_blank_side(table),
+        "empty_response": are_blank(table, "chosen") | are_blank(table, "rejected"),
         "identical_responses": _are_identical(table),
         "equal_scores": (numbers(table[SCORE_LEAD]) == 0) & (not settings.keep_equal_scores),
     }
@@ -48,17 +48,6 @@ def _with_trimmed_replies(table: pa.Table, tally: Tally) -> pa.Table:
             table = with_column(table, side, messages.with_contents(contents))
     tally.count("changed", "white_space_around_a_reply", is_changed.sum())
     return with_identity(table) if is_changed.any() else table
-
-
-def _has_a_blank_side(table: pa.Table) -> Mask:
-    blank = np.zeros(len(table), bool)
-    for side, words in zip(SIDES, word_counts(table), strict=True):
-        rows = np.flatnonzero(words == 0)  # Punctuation is no word to NLTK, and yet is a reply.
-        column = table[side].take(rows)
-        replies, messages = Replies(column), Messages(column)
-        has_text = (strings(replies.reasoning) + strings(replies.answer)).str.contains(r"\S")
-        blank[rows] |= ~mask_of(has_text) & ~messages.any_per_row(messages.has_field("tool_calls"))
-    return blank
 
 
 def _are_identical(table: pa.Table) -> Mask:

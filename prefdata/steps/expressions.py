@@ -11,7 +11,7 @@ import pyarrow as pa
 from prefdata.errors import PrefdataError, require
 from prefdata.formats.packs import SIDES
 from prefdata.layouts.options import ReadOptions
-from prefdata.reading.pairs import score_columns, with_score_leads
+from prefdata.reading.scores import with_scores_renewed
 from prefdata.steps.functions import RowFunction
 from prefdata.support.spans import numbers, one_array, owners_of
 from prefdata.support.tally import Tally
@@ -123,9 +123,7 @@ def map_rows(
     if texts_among(changed):
         table = with_word_counts(with_identity(without(table, QUESTION)), word_counter)
         tally.count("changed", "text", (old_ids != numbers(table["id"])).sum())
-    if changed.intersection(score_columns(table, reading)):
-        table = with_score_leads(table, reading)
-    return table
+    return with_scores_renewed(table, reading, changed)
 
 
 def evaluate(table: pa.Table, expressions: Sequence[Expression], side: str = "") -> list[pl.Series]:

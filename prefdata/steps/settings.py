@@ -12,7 +12,7 @@ from os import PathLike
 from typing import Any, Literal
 
 from prefdata.errors import require
-from prefdata.support.settings import REQUIRED, CheckedChoices, setting
+from prefdata.support.settings import REQUIRED, CheckedChoices, listed, setting
 from prefdata.table.conversation import DIRECTIONS, LENGTHS, WORDING, Wording
 from prefdata.tokens.template import TEMPLATE_DATE, LoadedTokenizer, Reasoning
 
@@ -36,12 +36,6 @@ def measures_setting() -> Any:
         "and of its answer)",
         metavar="MEASURE,...",
     )
-
-
-def listed(given: str | Sequence[Any]) -> list[str]:
-    """The items of a flag that may be repeated, or hold several with commas between them."""
-    texts = [given] if isinstance(given, str) else map(str, given)
-    return [item.strip() for text in texts for item in text.split(",") if item.strip()]
 
 
 @dataclass(frozen=True)
@@ -79,6 +73,26 @@ class SplitSettings(CheckedChoices):
             require(
                 0 <= share < 1, f"The {name} fraction must be at least 0 and below 1, not {share}."
             )
+
+
+@dataclass(frozen=True)
+class CheckSettings(CheckedChoices):
+    by: tuple[str, ...] | Sequence[str] = setting(
+        REQUIRED,
+        "drop training pairs whose label these scorers dispute. Each is a measure, or has the "
+        "columns chosen_NAME and rejected_NAME",
+        metavar="NAME,...",
+    )
+    _: KW_ONLY
+    flip: bool = setting(False, "where all of them dispute a label, swap the sides instead")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.scorers, "Name a scorer to check the labels by.")
+
+    @property
+    def scorers(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(listed(self.by)))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,26 +17,30 @@ from prefdata.steps.settings import TokenizeSettings
 from prefdata.steps.tokenize import tokenize_pairs
 from prefdata.support.spans import Floats, Spans, numbers
 from prefdata.support.tally import Tally, place_of
+from prefdata.table.conversation import OF_A_SIDE
 from prefdata.table.measures import MEASURES, as_numbers
 from prefdata.table.other_columns import free_name
-from prefdata.table.schema import ORDER, weights_of, with_column
+from prefdata.table.schema import ORDER, are_candidates, rows_of_sides, weights_of, with_column
 
 logger = logging.getLogger(__name__)
 
 Definition = pl.Expr | str | Callable[[str], Any] | Sequence[pl.Expr | str] | None
 
-# Columns of prefdata's own have these after `chosen_`.
-_TAKEN = {"text", "reasoning", "prompt", "ids", "context", "index", "style", "candidate"}
+_REAL = pa.float64()
 _BY_POSITION = re.compile(r"(.*)(?:_a\n\1_b|_?0\n\1_?1|_?1\n\1_?2)", re.IGNORECASE)
+
+
+def require_name(name: str) -> None:
+    require(
+        re.fullmatch(r"[^\W\d]\w*", name) and name not in {*MEASURES, *OF_A_SIDE},
+        f"A measure cannot be called {name!r}. Use letters, digits and _, and none of: "
+        f"{', '.join([*MEASURES, *sorted(OF_A_SIDE)])}.",
+    )
 
 
 def parsed_measure(name: str, definition: Definition) -> tuple[Expression, ...]:
     """One expression of a reply, or one for each side."""
-    require(
-        re.fullmatch(r"[^\W\d]\w*", name) and name not in {*MEASURES, *_TAKEN},
-        f"A measure cannot be called {name!r}. Use letters, digits and _, and none of: "
-        f"{', '.join([*MEASURES, *sorted(_TAKEN)])}.",
-    )
+    require_name(name)
     if isinstance(definition, pl.Expr | str) or callable(definition):
         return (row_expression(definition, name),)
     sides = [f"{side}_{name}" for side in SIDES] if definition is None else definition
@@ -53,12 +57,16 @@ def parsed_measure(name: str, definition: Definition) -> tuple[Expression, ...]:
 def add_measure(
     table: pa.Table, tally: Tally, *, measure: str, expressions: tuple[Expression, ...]
 ) -> pa.Table:
-    if len(expressions) == 1:
-        sides = [evaluate(table, expressions, side)[0] for side in SIDES]
-    else:
-        sides = [evaluate(table, [expression])[0] for expression in expressions]
-    values = [as_numbers(table, each) for each in sides]
-    return _with_measure(table, tally, measure, values, pa.float64(), [s.name for s in sides])
+    values, names = np.full((len(SIDES), len(table)), np.nan), []
+    for number, (side, rows) in enumerate(zip(SIDES, rows_of_sides(table), strict=True)):
+        part = table if rows.all() else table.filter(rows)
+        if len(expressions) == 1:
+            (found,) = evaluate(part, expressions, side)
+        else:
+            (found,) = evaluate(part, [expressions[number]])
+        values[number, rows] = as_numbers(part, found)
+        names.append(found.name)
+    return with_measure(table, tally, measure, values, taken_from=names)
 
 
 def count_tokens(
@@ -66,22 +74,24 @@ def count_tokens(
 ) -> pa.Table:
     """The tokens that each side is scored on. A pair that `tokenize` would drop has no count."""
     trial, numbered = Tally(tally.step), with_column(table, ORDER, np.arange(len(table)))
-    tokens = tokenize_pairs(numbered, trial, settings, **context)
+    counts, is_lone = np.full((len(SIDES), len(table)), np.nan), are_candidates(table)
+    for lone in np.unique(is_lone).tolist():
+        part = numbered.filter(is_lone == lone)
+        tokens = tokenize_pairs(part, trial, settings, **context, chosen_only=lone)
+        for side, own in zip(SIDES[: 2 - lone], counts, strict=False):
+            sizes = Spans.of(tokens[f"{side}_ids"]).sizes
+            own[numbers(tokens[ORDER])] = Context.of(tokens, side).scored(sizes)
     tally.slow |= trial.slow
-    counts = np.full((len(SIDES), len(table)), np.nan)
-    for side, own in zip(SIDES, counts, strict=True):
-        sizes = Spans.of(tokens[f"{side}_ids"]).sizes
-        own[numbers(tokens[ORDER])] = Context.of(tokens, side).scored(sizes)
-    return _with_measure(table, tally, "tokens", list(counts), pa.int32(), [])
+    return with_measure(table, tally, "tokens", counts, pa.int32())
 
 
-def _with_measure(
+def with_measure(
     table: pa.Table,
     tally: Tally,
     name: str,
-    values: list[Floats],
-    kind: pa.DataType,
-    taken_from: list[str],
+    values: Floats,
+    kind: pa.DataType = _REAL,
+    taken_from: Sequence[str] = (),
 ) -> pa.Table:
     """Other columns of these names stay, with `source_` before them."""
     for side, own in zip(SIDES, values, strict=True):

@@ -18,14 +18,15 @@ _VALUE = re.compile(r"[A-Z\d'<].*|.*[=/_,].*|none|plain|pair|weight|tokens|test|
 _STEPS = ("poet", "rcbt", "lift", "balance", "pack")  # `--poet-eos` is `poet(eos=...)`.
 _OF_READING = (
     *("layout", "winner_values", "pairing", "turns", "on_bad_row", "encoding", "responses"),
-    "verbatim",
+    *("verbatim", "pairing_on", "pairing_by", "min_margin", "pairs_per_prompt"),
 )
 _ELSEWHERE = {
     **{key: f"{key}(%s)" for key in ("exclude_prompts", "near_duplicates")},
-    **{key: f"{key}(%s)" for key in ("filter", "map", "weight", "measure")},
+    **{key: f"{key}(%s)" for key in ("filter", "map", "weight", "measure", "check_labels")},
     **{key: f"read(..., {key}=%s)" for key in _OF_READING},
     "column": "read(..., columns=%s)",
     "base_url": "Server(base_url=%s)",
+    "add": "pairs.score(server, name=%s)",
     "eval_fraction": "split(eval=%s)",
     "sft_fraction": "split(sft=%s)",
     "exclude_match": "exclude_prompts(match=%s)",

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import types
 import typing
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from prefdata.errors import PrefdataError, require, require_choice, suggestion
@@ -135,6 +135,12 @@ def filled(settings: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
 
 def _default(setting: Setting) -> Any:
     return None if setting.default is REQUIRED else setting.default
+
+
+def listed(given: str | Sequence[Any]) -> list[str]:
+    """The items of a flag that may be repeated, or hold several with commas between them."""
+    texts = [given] if isinstance(given, str) else map(str, given)
+    return [item.strip() for text in texts for item in text.split(",") if item.strip()]
 
 
 def flag(name: str) -> str:

@@ -12,6 +12,8 @@ from prefdata.support.spans import Mask
 
 # The columns that say where a row came from.
 FILE, LINE, ROW = "__file", "__line", "__row"
+CONVERSATION_COLUMNS = ("prompt", "chosen", "rejected")
+MESSAGES = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))
 
 DROPPED_SCHEMA = pa.schema(
     [
@@ -24,7 +26,8 @@ DROPPED_SCHEMA = pa.schema(
         ("step", pa.string()),
         ("reason", pa.string()),
         ("detail", pa.string()),
-        ("text", pa.string()),
+        ("text", pa.string()),  # Of a row that gave no pair.
+        *((name, MESSAGES) for name in CONVERSATION_COLUMNS),
     ]
 )
 
@@ -55,8 +58,16 @@ class Tally:
         self, table: pa.Table, reasons: Mapping[str, Mask], details: Sequence[str | None] = ()
     ) -> pa.Table:
         """Remove the rows that any mask marks, each under the first reason that applies."""
+        keep = self.record_all(table, reasons, details)
+        return table if keep.all() else table.filter(keep)
+
+    def record_all(
+        self, table: pa.Table, reasons: Mapping[str, Mask], details: Sequence[str | None] = ()
+    ) -> Mask:
+        """Count them as dropped, and return a mask of the others."""
         keep = np.ones(len(table), bool)
-        sources = {"file": FILE, "line": LINE, "row": ROW, "id": "id", "kind": "kind"}
+        sources = {"file": FILE, "line": LINE, "row": ROW}
+        sources |= {name: name for name in ("id", "kind", *CONVERSATION_COLUMNS)}
         for reason, mask in reasons.items():
             rows = np.flatnonzero(mask & keep)
             if len(rows):
@@ -67,7 +78,7 @@ class Tally:
                 if details:
                     known["detail"] = [details[row] for row in rows.tolist()]
                 self.record(reason, len(rows), known)
-        return table if keep.all() else table.filter(keep)
+        return keep
 
     def record(self, reason: str, count: int, known: Mapping[str, Any]) -> None:
         """Count `count` dropped rows, and keep the columns of `DROPPED_SCHEMA` that are known."""

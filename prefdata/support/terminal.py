@@ -130,7 +130,7 @@ def _line_printer() -> Progress:
     def update(phase: str, done: int, total: int) -> None:
         nonlocal due
         if time.monotonic() >= due:
-            print(f"{phase}: {done} of {total} tasks done", file=sys.stderr, flush=True)
+            print(f"{phase}: {done:,} of {total:,} done", file=sys.stderr, flush=True)
             due = time.monotonic() + _SECONDS_BETWEEN_LINES
 
     return update

@@ -9,6 +9,14 @@ DIRECTIONS = ("less", "more")
 LENGTHS = ("words", "reasoning_words", "answer_words")  # Of a reply, and of its two parts.
 # One text for both directions, or a text for each.
 Wording = str | Mapping[str, str]
+# Columns of prefdata's own have these after `chosen_`.
+OF_A_SIDE = ("text", "reasoning", "prompt", "ids", "context", "index", "style", "candidate")
+
+
+def reply_column(name: str) -> str:
+    """What follows `chosen_` in the name of a column of one reply's."""
+    is_ours = name in (*OF_A_SIDE, *LENGTHS, "score", "tokens")
+    return f"source_{name}" if is_ours else name
 
 
 class Message(NamedTuple):

@@ -152,7 +152,7 @@ def span_text(first: float, last: float | None) -> str:
     return f"{first}+" if last is None else str(first) if first == last else f"{first}-{last}"
 
 
-def measured(table: pa.Table, names: Iterable[str]) -> dict[str, Floats]:
+def measured(table: pa.Table, names: Iterable[str], of: Sequence[str] = SIDES) -> dict[str, Floats]:
     """Each measure as [sides, rows], with NaN for a missing value.
 
     A measure that cannot be counted from the text is in `chosen_NAME` and `rejected_NAME`.
@@ -161,11 +161,11 @@ def measured(table: pa.Table, names: Iterable[str]) -> dict[str, Floats]:
 
     def sides(name: str) -> Any:
         if name in LENGTHS:
-            return word_counts(table, name)
+            return word_counts(table, name)[: len(of)]
         if count := measure_of(name).counted_by:
-            return [count(replies(side)).to_numpy() for side in SIDES]
+            return [count(replies(side)).to_numpy() for side in of]
         require_measure(name, [*COUNTED_FROM_TEXT, *paired_columns(table)])
-        return [as_numbers(table, pl.Series(f"{s}_{name}", table[f"{s}_{name}"])) for s in SIDES]
+        return [as_numbers(table, pl.Series(f"{s}_{name}", table[f"{s}_{name}"])) for s in of]
 
     return {name: np.array(sides(name), np.float64) for name in names}
 
@@ -257,3 +257,13 @@ def word_counts(table: pa.Table, measure: str = "words") -> tuple[Ints, Ints]:
 def answer_words(table: pa.Table) -> tuple[Ints, Ints]:
     """What a word limit counts."""
     return word_counts(table, "answer_words")
+
+
+def are_blank(table: pa.Table, side: str) -> Mask:
+    words, blank = word_counts(table)[SIDES.index(side)], np.zeros(len(table), bool)
+    rows = np.flatnonzero(words == 0)  # Punctuation is no word to NLTK, and yet is a reply.
+    column = table[side].take(rows)
+    replies, messages = Replies(column), Messages(column)
+    has_text = (strings(replies.reasoning) + strings(replies.answer)).str.contains(r"\S")
+    blank[rows] = ~mask_of(has_text) & ~messages.any_per_row(messages.has_field("tool_calls"))
+    return blank

@@ -20,14 +20,12 @@ from prefdata.support.spans import (
     one_array,
     owners_of,
 )
+from prefdata.support.tally import CONVERSATION_COLUMNS as CONVERSATION_COLUMNS
 from prefdata.support.tally import FILE, LINE, ROW
 from prefdata.table.conversation import Conversation, Message
 
-CONVERSATION_COLUMNS = ("prompt", "chosen", "rejected")
-
 # Messages have these text fields only in data that uses them. `tool_calls` holds JSON.
 OPTIONAL_FIELDS = ("name", "reasoning_content", "tool_call_id", "tool_calls")
-MESSAGES = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))
 
 # What Rc-BT and LIFT add, and what an ordinary pair holds there.
 AUGMENTED_COLUMNS = {
@@ -54,13 +52,17 @@ LEANS = "__leans"  # Which side had more of each measure that was balanced.
 ARE_CUT_ALIKE = "__are_cut_alike"  # Both sides will be truncated, and so have one length.
 PAIRS_OF_ROW = "__pairs_of_row"  # How many its row gave. Absent or null where rows give one.
 PROMPT_GROUP = "__prompt_group"  # What `split` goes by, for a prompt that has near duplicates.
-PIECE_BITS = 32  # `ORDER` is a piece's number, and below these bits the pair's place in it.
+CANDIDATE_IN = "__candidate_in"  # Tells its row from all others. Null for a pair.
+SCORED_BY = "scored_by"  # In a file: the names of the scorers that were added, with commas between.
+# `ORDER` is a piece's number; below these bits, a place in it; and below those, for the pairs in
+# which one candidate is chosen, the rank of the other.
+PIECE_BITS, RANK_BITS = 40, 8
 # Each side's counts, by the names that files and expressions give them.
 COUNTS = {f"{side}_{name}": f"__{side}_{name}" for name in COUNTED for side in SIDES}
 BOOKKEEPING = (
     *(FILE, LINE, ROW, ORDER, PAIR_KEY, PAIRS_OF_ROW, SCORE_LEAD, TIE_VOTES, VERBATIM),
     *(QUESTION, QUESTION_AS_READ, PROMPT_MAY_END_AT, PROMPT_GROUP, LEANS, ARE_CUT_ALIKE),
-    *COUNTS.values(),
+    *(CANDIDATE_IN, *COUNTS.values()),
 )
 RESERVED = frozenset(("id", "tools", *CONVERSATION_COLUMNS, *AUGMENTED_COLUMNS, *BOOKKEEPING))
 
@@ -100,6 +102,26 @@ def flagged(table: pa.Table, name: str) -> Mask:
     return (
         mask_of(strings(table[name])) if name in table.column_names else np.zeros(len(table), bool)
     )
+
+
+def are_candidates(table: pa.Table) -> Mask:
+    """The rows that hold a chosen side alone, and are yet to be paired."""
+    if CANDIDATE_IN not in table.column_names:
+        return np.zeros(len(table), bool)
+    return numbers(table[CANDIDATE_IN].is_valid())
+
+
+def scorers_in(table: pa.Table) -> list[str]:
+    """Those that were added to the files that the pairs were read from."""
+    if SCORED_BY not in table.column_names:
+        return []
+    named = pc.unique(table[SCORED_BY]).drop_null().to_pylist()
+    return list(dict.fromkeys(name for each in named for name in str(each).split(",")))
+
+
+def rows_of_sides(table: pa.Table) -> tuple[Mask, Mask]:
+    """The rows that have a chosen side, and those that have a rejected one."""
+    return np.ones(len(table), bool), ~are_candidates(table)
 
 
 def without(table: pa.Table, *names: str) -> pa.Table:
@@ -275,7 +297,7 @@ def with_identity(table: pa.Table) -> pa.Table:
     ids = [xxh3_128_hexdigest(context + first + second) for context, first, second in digests]
     keys = list(starmap(_pair_key, digests))
     rows = np.flatnonzero(np.any([side.any_per_row(side.padded()) for side in sides], axis=0))
-    bare = (_stripped(Messages(table[side].take(rows))).digests() for side in SIDES)
+    bare = (stripped(Messages(table[side].take(rows))).digests() for side in SIDES)
     for row, first, second in zip(rows.tolist(), *bare, strict=True) if len(rows) else ():
         address = _pair_key(contexts[row], first, second)[:ADDRESS_DIGITS]
         keys[row] = address + keys[row][ADDRESS_DIGITS:]
@@ -287,7 +309,7 @@ def _pair_key(context: bytes, first: bytes, second: bytes) -> str:
     return xxh3_128_hexdigest(context + min(first, second) + max(first, second))
 
 
-def _stripped(messages: Messages) -> Messages:
+def stripped(messages: Messages) -> Messages:
     texts = strings(messages.contents)
     bare = texts.str.strip_chars().zip_with(pl.Series(messages.padded()), texts)
     return Messages(messages.with_contents(bare.to_arrow()))

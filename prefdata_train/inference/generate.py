@@ -83,7 +83,7 @@ def generate(settings: GenerateSettings, sources: Sequence[Any], loaded: Loaded)
         ]
         table = results_table("generations", results)
         if target:
-            write_results(table, target)
+            write_results([table], target)
     if cut_off := sum(row["finish_reason"] == "length" for row in results):
         logger.warning("%d replies were cut off. Raise --max-new-tokens to let them end.", cut_off)
     account = {"out": settings.out, "model": settings.shown_name, **account, "cut_off": cut_off}

@@ -15,10 +15,12 @@ from prefdata.errors import PrefdataError, import_extra, require
 from prefdata.formats.upgrade import training_facts_today
 from prefdata.support.arguments import checked
 from prefdata.support.settings import settings_of
+from prefdata.support.storage import digest
+from prefdata.support.version import __version__
 from prefdata.tokens.mistral import refuse_mistral_common
 from prefdata.tokens.rows import TERMS, ChatEncoder
 from prefdata.tokens.template import NO_TEMPLATE, ChatTemplate, read_template
-from prefdata_train.inference.settings import UNNAMED, ModelSettings, ScoreSettings
+from prefdata_train.inference.settings import OF_A_FILE, UNNAMED, ModelSettings, ScoreSettings
 from prefdata_train.model import (
     DTYPES,
     file_of,
@@ -246,6 +248,26 @@ def longest_sequence(model: Any, asked: int | None) -> int:
     limit = _positions(model)
     require((asked or 0) <= limit, f"The model reads at most {limit:,} tokens. Lower --max-length.")
     return asked or limit
+
+
+def weights_hash(name: str) -> str:
+    return folder_hash(_folder_of(name))
+
+
+def fingerprint(settings: ScoreSettings) -> str:
+    """Changes with anything that could change a score."""
+    folder, adapter = _folder_of(settings.model), _adapter_config(settings.model)
+    base = Path(adapter.get("base_model_name_or_path") or folder)
+    named = (Path(each) for each in (settings.chat_template, settings.length_fit) if each)
+    files = sorted(each.resolve() for each in {*folder.glob("*"), *base.glob("*"), *named})
+    states = [(str(f), f.stat().st_size, f.stat().st_ctime_ns) for f in files if f.is_file()]
+    idle = (*OF_A_FILE, "model", "evalsets", "name", "batch_tokens")
+    own = {key: getattr(settings, key) for key in settings_of(ScoreSettings) if key not in idle}
+    return digest([states, own, __version__, transformers.__version__])[:32]
+
+
+def _folder_of(name: str) -> Path:
+    return Path(file_of(name, "config.json") or file_of(name, "adapter_config.json") or "").parent
 
 
 def _training_facts(name: str) -> dict[str, Any]:

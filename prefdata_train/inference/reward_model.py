@@ -8,12 +8,11 @@ from prefdata.errors import PrefdataError, import_extra, require
 from prefdata.support.arguments import checked, keywords_of
 from prefdata.tokens.template import ARGUMENTS, LoadedTokenizer
 from prefdata_train.arguments import Model, StrPath, settings_for
-from prefdata_train.inference.settings import ScoreSettings
+from prefdata_train.inference.settings import OF_A_FILE, Loaded, ScoreSettings
 from prefdata_train.inference.sources import reply_to_score
 
 logger = logging.getLogger(__name__)
 
-_OF_A_FILE = ("out", "overwrite", "set", "reference", "implicit", "prefixes", "prefix_tokens")
 _REMEDIES = {
     "too_long": "Pass truncate=True to RewardModel",
     "control_token_in_text": "Pass allow_control_tokens=True to RewardModel",
@@ -26,7 +25,7 @@ _REMEDIES = {
 class RewardModel:
     """Scores replies as `score` does. It is a reward function for TRL's `GRPOTrainer`."""
 
-    @keywords_of(ScoreSettings, without=_OF_A_FILE)
+    @keywords_of(ScoreSettings, without=OF_A_FILE)
     def __init__(
         self,
         model: StrPath | Model,
@@ -35,8 +34,11 @@ class RewardModel:
         **given: Any,
     ) -> None:
         """Load a model by its name or folder, or take a loaded one."""
-        settings, loaded = settings_for(ScoreSettings, given | {"model": model}, None, tokenizer)
+        self._start(*settings_for(ScoreSettings, given | {"model": model}, None, tokenizer))
+
+    def _start(self, settings: ScoreSettings, loaded: Loaded) -> None:
         import_extra("torch", "train")
+        from prefdata_train.inference.loading import fingerprint
         from prefdata_train.inference.row_scorer import RowScorer
 
         self._scorer = RowScorer(settings, loaded)
@@ -44,6 +46,10 @@ class RewardModel:
         self._scorer.load(0)
         self.__name__ = settings.name or "reward_model"  # TRL logs it under this name.
         self.truncated = 0  # How many completions have been cut so far.
+        # For `Pairs.score`. What was loaded elsewhere may change, and so has no fingerprint.
+        is_ours = loaded.model is None and loaded.tokenizer is None
+        self.fingerprint = fingerprint(settings) if is_ours else None
+        self.replies_at_once = 2 * self._scorer.rows_at_once
 
     @checked
     def __call__(self, prompts: Any, completions: Any, **columns: Any) -> list[float]:
@@ -51,6 +57,17 @@ class RewardModel:
 
         One prompt may stand for all. Of the `columns`, `tools` and `chat_template_kwargs` are used.
         """
+        outcomes = self.outcomes(prompts, completions, **columns)
+        for n, reason in enumerate(outcomes):
+            if isinstance(reason, str):  # TRL would take a missing reward for 0.
+                remedy = _REMEDIES.get(reason, "Check its text, and the model")
+                raise PrefdataError(f"Completion {n} cannot be scored: {reason}. {remedy}.")
+        return outcomes
+
+    def outcomes(self, prompts: Any, completions: Any, **columns: Any) -> list[Any]:
+        """The same, but with a reason in place of the score of a completion that has none."""
+        from prefdata.scorers.functions import Unscored
+
         require(not _is_one(completions), "Pass the completions as a list, even if there is one.")
         given = {"prompt": [prompts] * len(completions) if _is_one(prompts) else prompts}
         given |= {name: columns[name] for name in ("tools", ARGUMENTS) if name in columns}
@@ -69,15 +86,17 @@ class RewardModel:
         ]
         self._scorer.forget()
         results = self._scorer.score(rows)
-        for n, result in enumerate(results):
-            if reason := result["skipped"]:  # TRL would take a missing reward for 0.
-                remedy = _REMEDIES.get(reason, "Check its text, and the model")
-                raise PrefdataError(f"Completion {n} cannot be scored: {reason}. {remedy}.")
         cut = sum(bool(result.get("truncated_tokens")) for result in results)
         if cut and not self.truncated:
             logger.warning("truncated %d completions. RewardModel.truncated keeps the count", cut)
         self.truncated += cut
-        return [result["chosen_score"] for result in results]
+        return [Unscored(r["skipped"]) if r["skipped"] else r["chosen_score"] for r in results]
+
+
+def reward_model_of(settings: ScoreSettings, loaded: Loaded) -> RewardModel:
+    model = RewardModel.__new__(RewardModel)
+    model._start(settings, loaded)
+    return model
 
 
 def _is_one(value: Any) -> bool:

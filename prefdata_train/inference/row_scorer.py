@@ -3,6 +3,7 @@
 import gc
 import logging
 import math
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_128_digest
@@ -24,6 +25,7 @@ from prefdata_train.inference.settings import Loaded, ScoreSettings
 
 logger = logging.getLogger(__name__)
 
+_ROWS_AT_ONCE = 256
 # For each of a row's columns of scores, the text to score, or a list of them.
 Wanted = dict[str, Text | list[Text]]
 
@@ -70,6 +72,13 @@ class RowScorer:
                 settings.model, settings, tokenizer, reward=False, loaded=loaded.model
             )
         self._scores: Scores | None = None
+        self._team = loaded.team
+        self.rows_at_once = _ROWS_AT_ONCE * (self._team.size if self._team else 1)
+        self.lengths: Any = None
+        if settings.length_fit or settings.save_length_fit:
+            from prefdata_train.inference.lengths import Lengths  # It needs polars.
+
+            self.lengths = Lengths(settings, is_loaded=loaded.model is not None)
         # Sets overlap. This saves their second scoring, and makes equal texts tie exactly.
         self._known: dict[bytes, float] = {}
 
@@ -81,9 +90,13 @@ class RowScorer:
     def is_verbatim(self) -> bool:
         return isinstance(self._encoder, ChatEncoder) and self._encoder.template.is_verbatim
 
-    def load(self, number: int) -> None:
+    def load(self, number: int) -> Scores:
         """From now on, give the scores of this one of `models`, less those of the one before."""
         settings, self._scores = self._settings, None
+        if self._team:
+            self._team.load(number)
+        if self.lengths:
+            self.lengths.forget()
         if number:
             gc.collect()  # The hooks of the model before refer to it.
         self._earlier, self._known = self._known, {}
@@ -99,6 +112,7 @@ class RowScorer:
         else:
             pair = self._encoder if isinstance(self._encoder, PairEncoder) else None
             self._scores = reward_scores(model, *sizes, pair.reply_type() if pair else None)
+        return self._scores
 
     def score(self, rows: list[Row]) -> list[Row]:
         results, wanted = [], list[Wanted]()
@@ -125,6 +139,8 @@ class RowScorer:
             result |= {c: v if isinstance(each[c], list) else v[0] for c, v in scores.items()}
             if "chosen_prefix_scores" in each:
                 result["prefix_tokens"] = self._settings.prefix_lengths
+        if self.lengths:
+            self.lengths.apply_to(rows, results)
         return results
 
     def forget(self) -> None:
@@ -140,7 +156,9 @@ class RowScorer:
     def _learn(self, texts: list[Text]) -> None:
         new = {key: text for text in texts if (key := _digest(text)) not in self._known}
         assert self._scores
-        for key, value in zip(new, self._scores(list(new.values())), strict=True):
+        own = list(new.values())
+        scores = self._team.scores(own, self._scores) if self._team else self._scores(own)
+        for key, value in zip(new, scores, strict=True):
             self._known[key] = value - self._earlier.get(key, 0)
 
     def _texts(self, row: Row, sides: list[Chat]) -> Wanted:

@@ -6,11 +6,17 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
 
+from prefdata.commands.reading import ReadFlags
 from prefdata.errors import require
-from prefdata.support.settings import setting
+from prefdata.support.settings import changed_keys, flag, included, setting
 from prefdata.tokens.template import TEMPLATE_DATE, Reasoning
 
 UNNAMED = "loaded model"  # The name of one that came from no folder or repository.
+# The settings of `score` that a `RewardModel` has no use for.
+OF_A_FILE = (
+    *("out", "overwrite", "set", "reference", "implicit"),
+    *("prefixes", "prefix_tokens", "save_length_fit"),
+)
 
 
 class Loaded(NamedTuple):
@@ -19,6 +25,7 @@ class Loaded(NamedTuple):
     model: Any = None
     tokenizer: Any = None
     reference: Any = None
+    team: Any = None  # The other processes of a launcher, for the first.
 
 
 @dataclass(frozen=True)
@@ -69,14 +76,6 @@ class ModelSettings:
 
 @dataclass(frozen=True)
 class ScoreSettings(ModelSettings):
-    """Score evaluation sets with a reward model, or with a policy and its reference.
-
-    prefdata-train score run/model sets.parquet --out scores.parquet
-    prefdata-train score run/model sets.parquet --reference MODEL --out scores.parquet
-    """
-
-    COMMON = ("out", "overwrite", "name", "set", "reference", "max_length", "precision")
-
     evalsets: tuple[str, ...] = setting(
         (),
         "evaluation sets, or files of pairs, candidates or generations",
@@ -96,9 +95,17 @@ class ScoreSettings(ModelSettings):
     )
     truncate: bool = setting(False, "cut what is too long instead of skipping it, and count that")
     batch_tokens: int = setting(2048, "tokens in a forward pass")
+    save_length_fit: str | None = setting(
+        None, "also save what these scores owe to length alone", metavar="FILE.json"
+    )
+    length_fit: str | None = setting(None, "take that off each score", metavar="FILE.json")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require(
+            not (self.length_fit and (self.prefixes or self.save_length_fit)),
+            "--length-fit cannot go with --prefixes or --save-length-fit. Leave one out.",
+        )
         require(self.batch_tokens > 0, "--batch-tokens must be 1 or more.")
         require(
             all(part.strip().isdecimal() and int(part) for part in self.prefix_tokens.split(",")),
@@ -112,6 +119,28 @@ class ScoreSettings(ModelSettings):
     @property
     def prefix_lengths(self) -> list[int]:
         return sorted({int(part) for part in self.prefix_tokens.split(",")}) * self.prefixes
+
+
+@dataclass(frozen=True)
+class ScoreCommand(ScoreSettings):
+    """Score sets, pairs or candidates with a reward model, or with a policy and its reference.
+
+    prefdata-train score run/model sets.parquet --out scores.parquet
+    prefdata-train score run/model sets.parquet --reference MODEL --out scores.parquet
+    prefdata-train score REWARD_MODEL samples.jsonl --add rm --out scored.jsonl
+    """
+
+    COMMON = ("out", "overwrite", "add", "name", "set", "reference", "max_length", "precision")
+
+    add: str | None = setting(
+        None, "write pairs or candidates back, with their scores under this name", metavar="NAME"
+    )
+    reading: ReadFlags = included(group="reading pairs or candidates")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key in {*changed_keys(self)}.intersection(OF_A_FILE) - {"out", "overwrite"}:
+            require(not self.add, f"{flag(key)} cannot go with --add. Leave one out.")
 
 
 @dataclass(frozen=True)

@@ -3,65 +3,47 @@
 Its readers are imported on use, so that a set's file is scored without them.
 """
 
-import itertools
-import logging
+import contextlib
 import os
-from dataclasses import dataclass
-from typing import Any
-
-import pyarrow as pa
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 from prefdata.formats.packs import SIDES
 from prefdata.formats.results import GENERATED, answered, read_results, results_of
-from prefdata.formats.sets import FACTS, TEXTS, EvalSetFile, EvalSetTable, header_of
+from prefdata.formats.sets import FACTS, TEXTS, EvalSetFile, EvalSetParts, header_of
 from prefdata.tokens.template import ARGUMENTS
 from prefdata_train.inference.inputs import Row
 
-logger = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from prefdata.evalsets.candidates import Listed
 
 
-@dataclass(frozen=True)
-class Candidates:
-    """Prompts that each list some replies, with no label."""
-
-    table: pa.Table
-    by_prompt: list[list[Row]]
-
-    @property
-    def rows(self) -> list[Row]:
-        return [row for own in self.by_prompt for row in own]
-
-    def with_scores(self, results: pa.Table) -> pa.Table:
-        """The table with a list of `scores` for each prompt."""
-        left = iter(results["chosen_score"].to_pylist())
-        scores = [list(itertools.islice(left, len(own))) for own in self.by_prompt]
-        return self.table.append_column("scores", pa.array(scores, pa.list_(pa.float64())))
-
-
-def open_for_scoring(source: Any) -> EvalSetFile | Candidates | list[Row]:
+@contextlib.contextmanager
+def open_for_scoring(source: Any) -> Iterator["EvalSetFile | Listed | list[Row]"]:
     """A list holds a policy's replies."""
     if found := as_set(source):
-        return found
+        yield found
+        return
     from prefdata.evalsets.as_given import plain_set
-    from prefdata.evalsets.candidates import read_candidates, unlabelled_column
+    from prefdata.evalsets.candidates import listed_in, unlabelled_column
     from prefdata.sources.peek import first_record
 
     name, record = _name_of(source), first_record(source)
-    if column := unlabelled_column(record):
-        return Candidates(*read_candidates(source, column, name))
     is_reply = "output" in record and isinstance(record["output"], str | None)
-    if is_reply and record.keys().isdisjoint(SIDES):
-        return _replies(source)
-    table, dropped = plain_set(source)
-    if dropped:
-        logger.warning("%s: reading dropped %s", name, dropped)
-    return EvalSetTable(name, table)
+    if column := unlabelled_column(record):
+        with listed_in(source, column, name) as listed:
+            yield listed
+    elif is_reply and record.keys().isdisjoint(SIDES):
+        yield _replies(source)
+    else:
+        with plain_set(source, name) as rows:
+            yield rows
 
 
 def prompts_in(source: Any) -> EvalSetFile:
     from prefdata.evalsets.build import evalset
 
-    return EvalSetTable(_name_of(source), evalset("prompts", source).collect())
+    return EvalSetParts.of(_name_of(source), evalset("prompts", source).collect())
 
 
 def reply_to_score(record: Row, place: str, *, verbatim: bool) -> Row:
@@ -79,9 +61,9 @@ def as_set(source: Any) -> EvalSetFile | None:
     from prefdata.sources.peek import first_record
 
     if isinstance(source, EvalSet):
-        return EvalSetTable(_name_of(source), source.collect())
+        return EvalSetParts.of(_name_of(source), source.collect())
     is_set = first_record(source).keys() >= {*FACTS.names, *TEXTS}
-    return EvalSetTable(_name_of(source), table_of(source)) if is_set else None
+    return EvalSetParts.of(_name_of(source), table_of(source)) if is_set else None
 
 
 def _name_of(source: Any) -> str:

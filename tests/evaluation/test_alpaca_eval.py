@@ -25,7 +25,7 @@ ROWS = [
 
 
 def written(path, rows):
-    write_results(results_table("generations", rows), Location.of(path))
+    write_results([results_table("generations", rows)], Location.of(path))
     return path
 
 

@@ -1,0 +1,1 @@
+"""What gives replies their scores: a function, a reward model or a judge."""

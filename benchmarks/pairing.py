@@ -95,6 +95,17 @@ def checked_labels(judged: pl.DataFrame, treatment: str, seed: int) -> Checked:
     return Checked(len(right) / len(judged), right.mean(), longer_wins(pairs))
 
 
+def print_length_fits(judged: pl.DataFrame) -> None:
+    winners = pl.when("right_a").then(pl.lit("a")).otherwise(pl.lit("b"))
+    pairs = prefdata.read(judged.with_columns(winner=winners), columns={"winner": "winner"})
+    print_header("A judge's agreement with people", "As it is", "Less a fit on length")
+    for name, judge in JUDGES.items():
+        scored = pairs.map(chosen_score=f"chosen_{name}", rejected_score=f"rejected_{name}")
+        metrics = prefdata.report({judge: scored})["metrics"]
+        shares = (metrics[each][judge]["value"] for each in ("accuracy", "lowess_accuracy"))
+        print_row(judge, *(f"{share:.1%}" for share in shares))
+
+
 def main(folder: Path) -> None:
     print_pairings("`tulu_best_of_16`", tulu(folder))
     print_pairings("`hanna_bon`", hanna(folder))
@@ -103,6 +114,7 @@ def main(folder: Path) -> None:
     for treatment in TREATMENTS:
         draws = [checked_labels(judged, treatment, seed) for seed in range(DRAWS)]
         print_row(treatment, *(f"{fmean(each):.0%}" for each in zip(*draws, strict=True)))
+    print_length_fits(judged)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import itertools
 import json
 import re
 import shlex
@@ -55,6 +56,7 @@ def assumed(tmp_path_factory):
     """The files that the examples take for granted."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder := tmp_path_factory.mktemp("assumed"))
+        patch.setenv("PREFDATA_CACHE", str(folder.with_name("cache")))
         for name in (SMOL, "MODEL", "START"):
             tiny.save_model(folder / name)
         tiny.save_model(folder / PYTHIA, max_position_embeddings=2048)
@@ -67,6 +69,11 @@ def assumed(tmp_path_factory):
         rows = [row | {"source": "ab"[n % 2]} for n, row in enumerate(tiny.make_rows(60))]
         for name in ("pairs.jsonl", "more.jsonl", "test.jsonl"):
             write_jsonl(folder / name, rows)
+        listed = [
+            {"prompt": row["prompt"], "responses": [row["chosen"], row["rejected"], other["chosen"]]}
+            for row, other in itertools.pairwise(rows[:30])
+        ]
+        write_jsonl(folder / "samples.jsonl", listed)
         write_jsonl(folder / "chat.jsonl", rows[:40])
         write_jsonl(folder / "code.jsonl", rows[40:])
         (data_set := folder / "HuggingFaceH4/ultrafeedback_binarized").mkdir(parents=True)
@@ -80,6 +87,7 @@ def assumed(tmp_path_factory):
         run("prefdata-train score runs/a/model sets.parquet --out a.parquet")
         for model, out in (("START", "start.jsonl"), ("POLICY", "tuned.jsonl")):
             run(f"prefdata-train generate {model} sets.parquet --max-new-tokens 8 --out {out}")
+        run("prefdata-train score REWARD_MODEL samples.jsonl --add rm --out scored.jsonl")
         shutil.copy("start.jsonl", "before.jsonl")
         shutil.copy("tuned.jsonl", "after.jsonl")
     return folder
@@ -158,6 +166,8 @@ def test_an_example_runs(page, number, assumed, server, steps, tmp_path, monkeyp
     if language == "sh":
         if "mine.jsonl" in code:  # It reports what the example before it wrote.
             run_python(earlier[-1][1], {"my_reward": lambda chat: len(str(chat))})
+        if page.stem == "checking-labels" and earlier:  # It reads what the first example wrote.
+            run_shell(earlier[0][1].replace(EXAMPLE_SERVER, server.url))
         run_shell(code.replace(EXAMPLE_SERVER, server.url))
     else:
         names = names_for_trl(code) if "Trainer" in code else {}

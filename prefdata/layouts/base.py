@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
 from prefdata.io.fields import Field
@@ -40,31 +41,27 @@ class Pair(NamedTuple):
 NO_REPLY = Message("assistant", "")
 
 
-def as_candidate(
+def as_candidates(
     pair: Pair,
+    replies: Iterable[Conversation],
     group: int | str,
-    score: float | None,
+    scores: Sequence[float | None] | None,
     *,
-    shown: float | None,
-    is_labelled: bool = True,
-    columns: Record | None = None,
-) -> Pair:
-    """Its chosen side. `score` orders it, and `shown` is None if that was no number in the data."""
-    return Pair(
-        *(pair.prompt, pair.chosen, (NO_REPLY,), pair.tools),
-        score_lead=math.nan if score is None else score,
-        scores=None if shown is None else (shown, None),
-        columns=columns,
-        change=pair.change,
-        group=group,
-        is_labelled=is_labelled,
-    )
-
-
-def of_sides(chosen: Record, rejected: Record) -> Record:
-    """Two replies' own values, as a pair's columns."""
-    sides = (("chosen", chosen), ("rejected", rejected))
-    return {f"{side}_{name}": value for side, own in sides for name, value in own.items()}
+    are_numbers: bool = True,
+    columns: Iterable[Record | None] | None = None,
+) -> list[Pair]:
+    """Replies to the pair's prompt. `scores` order them, and may stand for a winner or a place."""
+    prompt, nothing, tools = pair.prompt, (NO_REPLY,), pair.tools
+    # By place, which takes half the time: the fields from `change` on.
+    rest = Pair((), (), (), change=pair.change, group=group, is_labelled=bool(scores))[7:]
+    candidates = []
+    for reply, score, own in zip(
+        replies, scores or repeat(None), columns or repeat(None), strict=False
+    ):
+        lead = math.nan if score is None else score
+        shown = (score, None) if are_numbers and score is not None else None
+        candidates.append(Pair._make((prompt, reply, nothing, tools, lead, shown, own, *rest)))
+    return candidates
 
 
 class Tie(NoPair):

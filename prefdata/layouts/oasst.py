@@ -8,7 +8,7 @@ from typing import Any
 
 from prefdata.io.limits import MAX_NESTING, BadRow
 from prefdata.io.values import decoded, label_of, number_of, text_of
-from prefdata.layouts.base import Layout, NoPair, Outcome, Pair, Record, Row, as_candidate
+from prefdata.layouts.base import Layout, NoPair, Outcome, Pair, Record, Row, as_candidates
 from prefdata.layouts.options import ReadOptions
 from prefdata.layouts.scored import count_of, pick_pairs, require_some
 from prefdata.table.conversation import Conversation, Message
@@ -51,8 +51,10 @@ def _pairs_among(
     if not options.pairs_later:
         return [(a, b, pair(a, b)) for a, b in pick_pairs(scores, pairing)]
     require_some(count_of(scores))
-    ranked = ((n, score) for n, score in enumerate(scores) if score is not None)
-    return [(n, n, as_candidate(pair(n, n), group, score, shown=score)) for n, score in ranked]
+    ranked = [n for n, score in enumerate(scores) if score is not None]
+    said, own = ([(_message(replies[n]),) for n in ranked], [scores[n] for n in ranked])
+    candidates = as_candidates(Pair(prompt, (), ()), said, group, own)
+    return list(zip(ranked, ranked, candidates, strict=True))
 
 
 def _join_messages(rows: Sequence[Row]) -> list[Outcome]:

@@ -88,29 +88,24 @@ def pair_of(row: Row, chosen: Any, rejected: Any, names: tuple[str, str], **rest
     return Pair(with_context(prompt, row), first, second, _tools_of(row), **rest)
 
 
-def each_reply(row: Row, replies: list[Any], name: str) -> list[Pair]:
-    """For each of two replies or more, a pair with it as the chosen side. All have one prompt."""
+def each_reply(row: Row, replies: list[Any], name: str) -> tuple[Pair, list[Conversation]]:
+    """Of two replies or more: a pair with the prompt that they share, and each as a response."""
     first = pair_of(row, replies[0], replies[1], (name, name))
     may_be_cut = row.conventions.sides_repeat_prompt or row.conventions.names_speakers
     are_bare = all(isinstance(each, str) and not is_transcript(each) for each in replies)
     if are_bare and not may_be_cut and "prompt" in row.fields and "chat" not in row.fields:
-        prompt, tools = first.prompt, first.tools
-        return [Pair(prompt, (Message("assistant", each),), (), tools) for each in replies]
+        return first, [(Message("assistant", each),) for each in replies]
     others = zip(replies[1:], [*replies[2:], replies[0]], strict=True)
     pairs = [first, *(pair_of(row, *sides, (name, name)) for sides in others)]
-    if row.options.responses == "trajectory":
-        start = min(len(pair.prompt) for pair in pairs)
-        return [
-            p._replace(prompt=p.prompt[:start], chosen=p.prompt[start:] + p.chosen) for p in pairs
-        ]
+    start = min(len(pair.prompt) for pair in pairs)
     if first.may_end_at:
         raise Ambiguous(
             "its responses can be paired in this way only beside their prompt",
             "Give the rows a column `prompt`",
         )
-    if any(pair.prompt != first.prompt for pair in pairs):
+    if row.options.responses == "last" and any(pair.prompt != first.prompt for pair in pairs):
         raise NoPair("histories_differ")
-    return pairs
+    return first._replace(prompt=first.prompt[:start]), [p.prompt[start:] + p.chosen for p in pairs]
 
 
 def after_prompt(side: Any, prompt: Conversation, verbatim: bool) -> Any:

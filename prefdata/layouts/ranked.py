@@ -5,7 +5,7 @@ from typing import Any
 
 from prefdata.io.limits import BadRow
 from prefdata.io.values import decoded, is_message, is_missing, number_of
-from prefdata.layouts.base import Layout, Pair, Record, Row, as_candidate, of_sides
+from prefdata.layouts.base import Layout, Pair, Record, Row, as_candidates
 from prefdata.layouts.labels import is_flag, score_of, winner_among
 from prefdata.layouts.messages import held_text, text_keys
 from prefdata.layouts.options import UnclearLabel
@@ -33,41 +33,42 @@ def _pairs(row: Row) -> Iterator[Pair]:
         yield pair_of(row, texts[0], texts[-1], (name, name))
         return
     scores = _scores(row, responses)
-    shown = scores if scores and _are_numbers(row, responses) else [None] * len(texts)
+    are_numbers = _are_numbers(row, responses)
     if scores is None or options.pairs_later:
         require_some(len(texts))
-        for place, alone in enumerate(each_reply(row, texts, name)):
-            yield as_candidate(
-                *(alone, 0, scores[place] if scores else None),
-                shown=shown[place],
-                is_labelled=scores is not None,
-                columns=of_sides(_own_values(row, responses, place), {}),
-            )
+        columns = (_own_values(row, responses, place, "chosen") for place in range(len(texts)))
+        pair, replies = each_reply(row, texts, name)
+        yield from as_candidates(pair, replies, 0, scores, are_numbers=are_numbers, columns=columns)
         return
     usable = scores if options.for_scoring else without_blanks(scores, map(is_blank, texts))
     for better, worse in pick_pairs(usable, options.pairing or "best-worst"):
         pair = pair_of(
             *(row, texts[better], texts[worse], (name, name)),
-            scores=None if shown[better] is None else (shown[better], shown[worse]),
-            columns=of_sides(*(_own_values(row, responses, place) for place in (better, worse))),
+            scores=(scores[better], scores[worse]) if are_numbers else None,
+            columns=_own_values(row, responses, better, "chosen")
+            | _own_values(row, responses, worse, "rejected"),
             among=count_of(usable),
         )
         yield pair if usable == scores else pair._replace(change=BLANK_LEFT_OUT)
 
 
-def _own_values(row: Row, responses: list[Any], place: int) -> Record:
+def _own_values(row: Row, responses: list[Any], place: int, side: str) -> Record:
     """What the row says of this reply alone: in the reply's object, or in a list beside it."""
-    values, response = {"index": place}, responses[place]
+    values, response = {f"{side}_index": place}, responses[place]
     for (column,) in row.conventions.of_each_reply:
         listed = row.record.get(column)
         if isinstance(listed, str) and listed.startswith("["):
             listed = decoded(listed, f"`{column}`")
         if isinstance(listed, list) and len(listed) == len(responses):
-            values[reply_column(column)] = listed[place]
+            values[f"{side}_{reply_column(column)}"] = listed[place]
     if isinstance(response, dict):
         is_the_score = not verdict_role(row) and verdict_key(responses) == "score"
         said = {*text_keys(response, "assistant")[:1], *_SAID, *["score"] * is_the_score}
-        values |= {reply_column(key): value for key, value in response.items() if key not in said}
+        values |= {
+            f"{side}_{reply_column(key)}": value
+            for key, value in response.items()
+            if key not in said
+        }
     return values
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 from xxhash import xxh3_128_hexdigest
 
-from prefdata.layouts.base import Layout, Pair, Row, as_candidate
+from prefdata.layouts.base import Layout, Pair, Row, as_candidates
 from prefdata.layouts.labels import score_of
 from prefdata.layouts.prompts import PROMPT_ROLES, pair_of, prompt_of, with_context
 
@@ -23,7 +23,7 @@ def _candidates(row: Row) -> Iterator[Pair]:
     if row.options.responses == "trajectory":
         alone = _from_the_opening(alone, row)
     group = xxh3_128_hexdigest(msgspec.msgpack.encode((alone.prompt, alone.tools)))
-    yield as_candidate(alone, group, score, is_labelled=role in row.fields, shown=score)
+    yield from as_candidates(alone, [alone.chosen], group, [score] if role in row.fields else None)
 
 
 def _from_the_opening(alone: Pair, row: Row) -> Pair:

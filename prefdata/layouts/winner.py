@@ -6,7 +6,7 @@ from typing import Any
 
 from prefdata.io.limits import BadRow
 from prefdata.io.values import decoded, label_of, number_of
-from prefdata.layouts.base import Layout, NoPair, Pair, Row, Tie, of_sides
+from prefdata.layouts.base import Layout, NoPair, Pair, Row, Tie
 from prefdata.layouts.labels import MODEL_ROLES, RESPONSE_STEMS, winner_among
 from prefdata.layouts.prompts import PROMPT_ROLES, pair_of
 from prefdata.table.conversation import reply_column
@@ -36,12 +36,13 @@ def _pair(row: Row, *, first_wins: bool) -> Pair:
     if _is_turn_list(row.get("prompt")) and isinstance(chosen, list):  # The sides now hold it.
         row = row._replace(fields={role: f for role, f in row.fields.items() if role != "prompt"})
     places = (0, 1) if first_wins else (1, 0)
-    sided = row.conventions.of_each_reply
-    own = ({reply_column(name): row.record.get(two[n]) for name, *two in sided} for n in places)
+    columns = {
+        f"{side}_{reply_column(name)}": row.record.get(both[place])
+        for name, *both in row.conventions.of_each_reply
+        for side, place in zip(("chosen", "rejected"), places, strict=True)
+    }
     names = row.name(roles[0]), row.name(roles[1])
-    return pair_of(
-        row, chosen, rejected, names, scores=_scores(row, places), columns=of_sides(*own)
-    )
+    return pair_of(row, chosen, rejected, names, scores=_scores(row, places), columns=columns)
 
 
 def _scores(row: Row, places: tuple[int, int]) -> tuple[float | None, float | None] | None:

@@ -1,5 +1,6 @@
 """From one piece of a file to a table of pairs."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -138,12 +139,11 @@ def _grouped(table: pa.Table, groups: Sequence[int | str | None], rows: Ints) ->
     is_pair = np.array([group is None for group in groups])
     table = with_identity(table) if is_pair.any() else table
     keys = table[PAIR_KEY].to_pylist() if is_pair.any() else [""] * len(table)
-    known: dict[tuple[int, int | str], str] = {}
-    for place, (row, group) in enumerate(zip(rows.tolist(), groups, strict=True)):
+    start = 0
+    for (row, group), run in itertools.groupby(zip(rows.tolist(), groups, strict=True)):
+        end, address = start + len(list(run)), group if isinstance(group, str) else str(row)
         if group is not None:
-            if (row, group) not in known:
-                address = group if isinstance(group, str) else str(row)
-                known[row, group] = f"{xxh3_128_hexdigest(address.encode())} {group}"
-            keys[place] = known[row, group]
+            keys[start:end] = [f"{xxh3_128_hexdigest(address.encode())} {group}"] * (end - start)
+        start = end
     table = with_column(table, PAIR_KEY, pa.array(keys, pa.string()))
     return with_column(table, CANDIDATE_IN, pa.array(rows, mask=is_pair))

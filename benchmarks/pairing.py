@@ -13,6 +13,7 @@ import polars as pl
 
 import prefdata
 from benchmarks.measure import print_header, print_row
+from prefdata.formats.length_fit import LengthFit
 
 JUDGES = {"gpt4": "gpt-4-turbo", "gpt35": "gpt-3.5-turbo", "mistral": "mistral-7b-instruct"}
 FLIPPED, DRAWS = 0.2, 20
@@ -80,6 +81,7 @@ def judged_pairs(folder: Path) -> pl.DataFrame:
         "prompt",
         "response_a",
         "response_b",
+        "truth",
         **{f"{name}_a": chance for name, chance in chances.items()},
         **{f"{name}_b": 1 - chance for name, chance in chances.items()},
         right_a=pl.col("truth") == "a",
@@ -96,14 +98,21 @@ def checked_labels(judged: pl.DataFrame, treatment: str, seed: int) -> Checked:
 
 
 def print_length_fits(judged: pl.DataFrame) -> None:
-    winners = pl.when("right_a").then(pl.lit("a")).otherwise(pl.lit("b"))
-    pairs = prefdata.read(judged.with_columns(winner=winners), columns={"winner": "winner"})
-    print_header("A judge's agreement with people", "As it is", "Less a fit on length")
+    """No model can be run on a judge's behalf, so this calls the fit itself."""
+    rows = prefdata.read(judged.with_columns(winner="truth"), columns={"winner": "winner"})
+    rows = rows.map(a="chosen_words", b="rejected_words").to_polars()
+    words, prompts = rows.select("a", "b").to_numpy(), np.arange(len(rows)).repeat(2)
+    print_header(
+        "A judge", "Picks the longer", "Less its fit", "Agrees with people", "Less its fit"
+    )
     for name, judge in JUDGES.items():
-        scored = pairs.map(chosen_score=f"chosen_{name}", rejected_score=f"rejected_{name}")
-        metrics = prefdata.report({judge: scored})["metrics"]
-        shares = (metrics[each][judge]["value"] for each in ("accuracy", "lowess_accuracy"))
-        print_row(judge, *(f"{share:.1%}" for share in shares))
+        scores = rows.select(f"chosen_{name}", f"rejected_{name}").to_numpy()
+        fit = LengthFit.of(prompts, words.ravel(), scores.ravel(), judge)
+        gaps, *leads = (
+            np.sign(each[:, 0] - each[:, 1]) for each in (words, scores, scores - fit.at(words))
+        )
+        shares = [(lead * gaps)[gaps != 0] for lead in leads] + leads
+        print_row(judge, *(f"{(each.mean() + 1) / 2:.0%}" for each in shares))
 
 
 def main(folder: Path) -> None:

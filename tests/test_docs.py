@@ -70,7 +70,10 @@ def assumed(tmp_path_factory):
         for name in ("pairs.jsonl", "more.jsonl", "test.jsonl"):
             write_jsonl(folder / name, rows)
         listed = [
-            {"prompt": row["prompt"], "responses": [row["chosen"], row["rejected"], other["chosen"]]}
+            {
+                "prompt": row["prompt"],
+                "responses": [row["chosen"], row["rejected"], other["chosen"]],
+            }
             for row, other in itertools.pairwise(rows[:30])
         ]
         write_jsonl(folder / "samples.jsonl", listed)

@@ -17,12 +17,15 @@ import prefdata
 from benchmarks.experiments import read_rows
 from benchmarks.testbed import runs, tables
 from benchmarks.testbed.methods import (
+    DOUBTFUL,
     LIMITS,
     MARKED_POLICIES,
     MARKED_REWARDS,
     METHODS,
     POLICIES,
     REWARDS,
+    SAMPLED_POLICIES,
+    SAMPLED_REWARDS,
     Method,
 )
 from benchmarks.testbed.world import World, quality
@@ -51,7 +54,9 @@ def test_the_published_tables_follow_from_the_published_figures():
     assert wanted | {(name, 0) for name in tables.STARTS.values()} == tables.by_run(rows).keys()
 
 
-@pytest.mark.parametrize("remedy", remedies.REMEDIES, ids=lambda remedy: remedy.goal)
+@pytest.mark.parametrize(
+    "remedy", [*remedies.REMEDIES, *remedies.FROM_SCORES], ids=lambda remedy: remedy.goal
+)
 def test_all_that_we_advise_has_published_figures(remedy):
     def settings(of):
         return sorted(f"{of.prepare} {of.fit} ".split("--"))
@@ -128,6 +133,22 @@ def test_the_advice_for_a_reward_model_lessens_its_bias(testbed, train):
         assert abs(model["longer"] - 0.5) < baseline["longer"] - 0.5 - 0.08
         assert model["better"] > baseline["better"] + 0.03
     assert with_limits["met"] > baseline["met"] + 0.15 and with_limits["better_instructed"] > 0.68
+
+
+@pytest.mark.slow
+def test_the_advice_for_scored_replies_gives_better_models(testbed, start, train):
+    policy = train(advised(testbed, "a policy", SAMPLED_POLICIES), 3e-4)
+    assert policy["quality"] > 0.75 and policy["words"] < 1.3 * start["words"]
+    usual = train(METHODS["sampled-reward"], 1e-3)
+    even = train(advised(testbed, "a reward model", SAMPLED_REWARDS), 1e-3)
+    assert even["better"] > usual["better"] + 0.08 and abs(even["longer"] - 0.5) < 0.06
+
+
+@pytest.mark.slow
+def test_the_advice_for_doubtful_labels_gives_a_better_reward_model(testbed, train):
+    ours = advised(testbed, "a reward model", DOUBTFUL)
+    assert "--check-labels rm" in ours.prepare
+    assert train(ours, 1e-3)["better"] > train(METHODS["doubtful-balanced"], 1e-3)["better"]
 
 
 @pytest.mark.slow

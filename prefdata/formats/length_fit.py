@@ -1,17 +1,16 @@
 """What a scorer gives a reply for its length alone, saved so that it can be taken off."""
 
-from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
 import numpy as np
+from numpy.typing import ArrayLike
 
 from prefdata.errors import PrefdataError, require
-from prefdata.stats.lowess import lowess
 from prefdata.support.spans import Floats, Ints
 from prefdata.support.storage import Location, StrPath
 
-_FEWEST_REPLIES, _FEWEST_LENGTHS = 50, 10
+_FEWEST_REPLIES, _REPLIES_A_KNOT, _MOST_KNOTS = 50, 200, 6
 
 
 class LengthFit(msgspec.Struct, frozen=True, kw_only=True):
@@ -25,26 +24,40 @@ class LengthFit(msgspec.Struct, frozen=True, kw_only=True):
     slope: float  # For each word past the last.
 
     @staticmethod
-    def of(totals: Mapping[int, Floats], model: str, weights: str | None) -> "LengthFit":
-        """`totals` has, for each number of words, its replies' count and summed scores."""
-        words = np.array(sorted(totals))
-        counts, sums = np.reshape([totals[each] for each in words], (-1, 2)).T
+    def of(
+        prompts: Ints, words: Ints, scores: Floats, model: str, weights: str | None = None
+    ) -> "LengthFit":
+        """A broken line in the logarithm of the words, fitted to replies that share a prompt.
+
+        Only those compete. A fit across prompts would also learn which prompts score high, and
+        can leave a scorer fonder of length than it was.
+        """
+        _, prompts, sizes = np.unique(prompts, return_inverse=True, return_counts=True)
+
+        def centred(values: Floats) -> Floats:
+            return np.asarray(values - (np.bincount(prompts, values) / sizes)[prompts])
+
+        telling = words[np.abs(centred(words.astype(float))) > 0] if len(words) else words
         require(
-            counts.sum() >= _FEWEST_REPLIES and len(words) >= _FEWEST_LENGTHS,
-            f"A length fit needs {_FEWEST_REPLIES} replies of {_FEWEST_LENGTHS} lengths, and these "
-            f"are {counts.sum():.0f} of {len(words)}. Score more pairs.",
+            len(telling) >= _FEWEST_REPLIES,
+            f"A length fit needs {_FEWEST_REPLIES} replies that differ in length from others to "
+            f"their prompt, and these have {len(telling)}. Score more pairs.",
         )
-        fitted = lowess(words, counts, sums / counts) - sums.sum() / counts.sum()
+        shares = np.linspace(0, 1, min(_MOST_KNOTS, 2 + len(telling) // _REPLIES_A_KNOT))
+        knots = np.unique(np.quantile(telling, shares, method="nearest"))
+        basis = np.array([_line(words, knots, each) for each in np.eye(len(knots))])
+        fitted = np.linalg.lstsq(np.transpose([*map(centred, basis)]), centred(scores), 1e-8)[0]
+        fitted -= (fitted @ basis).mean()
         # Were the fit flat past its end, a policy would find that length pays again there.
-        middle = min(np.searchsorted(counts.cumsum(), counts.sum() / 2), len(words) - 2)
-        slope = max(0.0, (fitted[-1] - fitted[middle]) / (words[-1] - words[middle]))
+        middle = (len(knots) - 1) // 2
+        slope = max(0.0, (fitted[-1] - fitted[middle]) / (knots[-1] - knots[middle]))
         return LengthFit(
             format="prefdata-length-fit",
             format_version=1,
             model=model,
             weights=weights,
-            replies=int(counts.sum()),
-            words=words.tolist(),
+            replies=len(telling),
+            words=knots.tolist(),
             scores=fitted.tolist(),
             slope=float(slope),
         )
@@ -63,4 +76,8 @@ class LengthFit(msgspec.Struct, frozen=True, kw_only=True):
 
     def at(self, words: Ints) -> Floats:
         beyond = (words - self.words[-1]).clip(0)
-        return np.asarray(np.interp(words, self.words, self.scores) + self.slope * beyond)
+        return np.asarray(_line(words, self.words, self.scores) + self.slope * beyond)
+
+
+def _line(words: Ints, knots: ArrayLike, heights: ArrayLike) -> Floats:
+    return np.asarray(np.interp(np.log1p(words), np.log1p(knots), np.asarray(heights)))

@@ -3,10 +3,12 @@
 import json
 from collections import Counter
 
+import numpy as np
 import pytest
 
 import prefdata
 from prefdata import PrefdataError
+from prefdata.formats.length_fit import LengthFit
 from tests.evaluation.conftest import command, server  # noqa: F401
 from tests.evaluation.scripted import sections
 from tests.scores.made import lean, rated, said, samples
@@ -164,3 +166,20 @@ def test_scored_pairs_go_to_the_report_beside_the_datas_own_scores(command, tmp_
     assert accuracy == {"owls": pytest.approx(right), "yes": 1}
     assert prefdata.report(pairs)["metrics"]["accuracy"]["owls"]["value"] == pytest.approx(right)
     assert "owls" not in prefdata.report(pairs).get("styles", {})
+
+
+def test_a_length_fit_is_not_misled_by_prompts_that_get_long_replies_and_low_scores():
+    rng = np.random.default_rng(0)
+    prompts, hard = np.arange(500).repeat(4), rng.normal(size=500).repeat(4)
+    words = np.exp(4 + hard + rng.normal(0, 0.3, 2000)).astype(int) + 1
+    scores = 3 * np.log(words) - 6 * hard + rng.normal(size=2000)
+    assert np.corrcoef(words, scores)[0, 1] < 0
+    fit = LengthFit.of(prompts[:1000], words[:1000], scores[:1000], "rm")
+
+    def picks_longer(scores):
+        best = scores[1000:].reshape(-1, 4).argmax(axis=1)
+        own = words[1000:].reshape(-1, 4)
+        return np.mean(own[np.arange(250), best] > np.median(own, axis=1))
+
+    assert picks_longer(scores) > 0.7
+    assert picks_longer(scores - fit.at(words)) == pytest.approx(0.5, abs=0.07)

@@ -28,6 +28,7 @@ from prefdata.table.schema import CONVERSATION_COLUMNS, ORDER, in_input_order, w
 logger = logging.getLogger(__name__)
 
 _PREVIEWED_ROWS = 256
+_PASSED_OVER = {"not_in_a_ranked_pair"}
 
 
 class Pipeline:
@@ -198,9 +199,7 @@ def log_drops(plan: Plan, steps: list[dict[str, Any]]) -> None:
     selecting = {step.name for step in plan.all_steps if step.selects}
     for counts in steps:
         if counts["dropped"]:
-            is_meant = counts["step"] in selecting or [*counts["dropped"]] == [
-                "not_in_a_ranked_pair"
-            ]
+            is_meant = counts["step"] in selecting or counts["dropped"].keys() <= _PASSED_OVER
             level = logging.INFO if is_meant else logging.WARNING
             logger.log(level, "%s dropped %s", counts["step"], counts["dropped"])
 

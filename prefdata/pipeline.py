@@ -30,6 +30,7 @@ from prefdata.steps.expressions import (
     columns_set_by,
     filter_rows,
     map_rows,
+    removing,
     row_expression,
     runs_python,
     texts_among,
@@ -193,10 +194,19 @@ class Pairs(Rows):
         return self._plain(Step("map", step, context=context, runs_once=runs_python(parsed)))
 
     @checked
+    def remove(self, phrase: str) -> "Pairs":
+        """Take a stock opener or closer out of the replies, as in "opens:Sure" or "ends:Enjoy!".
+
+        An opener takes the rest of a pleasantry with it, as in "Sure, I can help with that."
+        """
+        return self.map(*removing(phrase))
+
+    @checked
     def measure(self, name: str, definition: Definition = None) -> "Pairs":
         """Add a measure of your own, as the columns `chosen_NAME` and `rejected_NAME`.
 
-        Give a function of a reply's text; or a polars expression, or its SQL, of a reply's `text`,
+        Give a phrase, as in "opens:Sure", "ends:Enjoy!" or "has:sorry"; or a
+        function of a reply's text; or a polars expression, or its SQL, of a reply's `text`,
         `reasoning` or other measures; or two columns, the chosen side's first; or nothing, if the
         data has those two already.
         """
@@ -218,7 +228,7 @@ class Pairs(Rows):
     def score(
         self, scorer: Callable[..., Any] | Server, name: str = "rm", *, cache: StrPath | None = None
     ) -> "Pairs":
-        """Add a scorer's scores as the measure `name`. Replies with no label are paired by them.
+        """Add a scorer's scores as the measure `name`. The first scorer pairs unlabelled replies.
 
         A scorer is a `Server`, or a function `f(prompts=..., completions=...)` of lists of chats,
         such as a `RewardModel`. Those two keep their scores on disk. For another function, name a
@@ -376,7 +386,7 @@ class Pairs(Rows):
         The file appears whole or not at all. `workers=None` uses every core.
         """
         resources = Resources(workers, executor, scratch, progress)
-        counts = write_text_files(self._plan, None, out, overwrite, resources)[0].counts
+        counts = write_text_files(self._plan, None, out, overwrite, resources)[0].counts[:-1]
         log_drops(self._plan, counts)
         return counts
 
@@ -411,7 +421,7 @@ def with_scorer(pairs: Pairs, scorer: Scorer, name: str) -> Pairs:
     require_name(name)
     plan = plan_of(pairs)
     require(name not in own_measures(plan), f"These pairs have the measure {name!r}.")
-    options = dataclasses.replace(plan.options, has_a_scorer=True)
+    options = dataclasses.replace(plan.options, scorers=(*plan.options.scorers, name))
     context = {"measure": name, "scorer": scorer}
     step = Step("score", add_scores, context=context, runs_once=True, runs_here=True)
     return Pairs(dataclasses.replace(plan, options=options))._plain(step)

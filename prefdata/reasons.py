@@ -46,7 +46,9 @@ _OF_READING = {
         "have no two replies whose scores are that far apart", "Lower --min-margin", of="rows"
     ),
     "scorers_disagree": Reason("have no two replies that all the scorers order alike", of="rows"),
-    "not_in_a_ranked_pair": Reason("hold a message that pairing passed over", of="rows"),
+    "not_in_a_ranked_pair": Reason(
+        "hold a message that pairing passed over", of="rows", is_asked_for=True
+    ),
     "part_of_another_rows_pair": Reason("serve as a prompt or a rejected reply", of="rows"),
     "further_pairs_of_a_row": Reason("come from rows that give several pairs"),
     "further_replies_of_a_row": Reason("come from rows that list several", of="replies"),
@@ -82,12 +84,14 @@ _OF_SELECTING = {
     "duplicate": Reason("repeat an earlier pair"),
     "outvoted": _chosen("go against the majority on their pair"),
     "contradictory_labels": Reason("are votes on a pair with no majority"),
+    "scored_again": Reason("had older scores of that name"),
     "label_disputed": _chosen("have a label that the scorers dispute"),
     "label_flipped": Reason("have a label that all the scorers dispute"),
     "label_unchecked": Reason("have no score to check their label by, and are kept", "", "always"),
     "no_score": Reason(
         "got no score",
-        "The step's counts say why, under `skipped`. If they were too long, pass --truncate",
+        "For a model, the account says why, under `skipped`. A judge also needs a second reply to "
+        "compare with",
         "always",
         "replies",
     ),

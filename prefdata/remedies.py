@@ -8,7 +8,16 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from prefdata.support.terminal import for_a_shell
+from prefdata.tokens.template import NO_TEMPLATE
+
 _EVEN = "--pairing even"
+_FOR_TOKENS = ("--chat-template-kwargs", "--reasoning", "--template-date", "--max-length")
+_SWITCHES_FOR_TOKENS = ("--truncate", "--no-fastokens", "--allow-control-tokens")
+
+
+def _line(*parts: str) -> str:
+    return " ".join(filter(None, parts))
 
 
 class Remedy(NamedTuple):
@@ -19,11 +28,28 @@ class Remedy(NamedTuple):
 
     def commands(self, pairs: Sequence[str] = ("PAIRS",), model: str = "MODEL") -> list[str]:
         """`pairs` is the input, with any flags that it needs."""
-        source, model, shards = shlex.join(pairs), shlex.quote(model), f"{self.prefix}shards"
+        source, model, shards = for_a_shell(pairs), shlex.quote(model), f"{self.prefix}shards"
         return [
-            f"prefdata prepare {source} --tokenizer {model} {self.prepare} --out {shards}",
+            _line("prefdata prepare", source, "--tokenizer", model, self.prepare, "--out", shards),
             f"prefdata-train fit {shards} --model {model} {self.fit} --out {self.prefix}run",
         ]
+
+    def as_text(self, pairs: Sequence[str]) -> str:
+        """The command for a file that any trainer reads. Flags for tokens have no part in it."""
+        words, kept = iter(pairs), []
+        for word in words:
+            if word == "--chat-template" and next(words) == NO_TEMPLATE:
+                kept.append("--verbatim")
+            elif word in _FOR_TOKENS:
+                next(words)
+            elif word != "--chat-template" and word not in _SWITCHES_FOR_TOKENS:
+                kept.append(word)
+        return _line(
+            "prefdata prepare", for_a_shell(kept), self.prepare, "--text --out clean.jsonl"
+        )
+
+    def after(self, flags: Sequence[str]) -> "Remedy":
+        return self._replace(prepare=_line(for_a_shell(flags), self.prepare))
 
     def and_style(self, measures: Sequence[str]) -> "Remedy":
         """Against length alone, a model takes up the styles among these measures."""

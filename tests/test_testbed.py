@@ -17,7 +17,6 @@ import prefdata
 from benchmarks.experiments import read_rows
 from benchmarks.testbed import runs, tables
 from benchmarks.testbed.methods import (
-    DOUBTFUL,
     LIMITS,
     MARKED_POLICIES,
     MARKED_REWARDS,
@@ -145,10 +144,9 @@ def test_the_advice_for_scored_replies_gives_better_models(testbed, start, train
 
 
 @pytest.mark.slow
-def test_the_advice_for_doubtful_labels_gives_a_better_reward_model(testbed, train):
-    ours = advised(testbed, "a reward model", DOUBTFUL)
-    assert "--check-labels rm" in ours.prepare
-    assert train(ours, 1e-3)["better"] > train(METHODS["doubtful-balanced"], 1e-3)["better"]
+def test_a_label_check_needs_the_balancing_that_we_advise_after_it(train):
+    alone, ours = (train(METHODS[f"doubtful-checked{end}"], 1e-3) for end in ("", "-balanced"))
+    assert ours["better"] > alone["better"] + 0.04 and ours["longer"] < alone["longer"] - 0.06
 
 
 @pytest.mark.slow

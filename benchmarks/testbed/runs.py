@@ -2,6 +2,7 @@
 
 import json
 import random
+import shlex
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -68,7 +69,7 @@ class Testbed:
         labelled = self.folder / f"{method.group.file}.jsonl"
         flags = [
             len(prefdata.read(labelled).check_labels("rm")) if word == AS_MANY else word
-            for word in method.prepare.split()
+            for word in shlex.split(method.prepare)
         ]
         command(
             *("prefdata", "prepare", labelled, "--tokenizer", self.start, *flags),

@@ -9,7 +9,7 @@ from prefdata.documents.text import table_text
 from prefdata.formats.manifest import Manifest
 from prefdata.formats.packs import KINDS
 from prefdata.reading.first_pair import reading_lines
-from prefdata.reasons import EVENED, REASONS, gloss
+from prefdata.reasons import REASONS, gloss
 from prefdata.steps.sample import OF_SOURCE
 from prefdata.support.terminal import one_line, printable
 
@@ -31,7 +31,7 @@ def account_text(manifest: Manifest, out: str) -> str:
             lines += [line for step in steps for line in movements(step)]
             lines.append(count_line("  of those, tokenized for `fit`", steps[-1]["out"]))
     tables = _tables(
-        lines, _by_source(main), _length_bias(main), [*_tokens(manifest), *_notes(main)]
+        lines, _by_source(main), length_bias(main), [*_tokens(manifest), *_notes(main)]
     )
     return printable(
         "\n\n".join(
@@ -61,7 +61,8 @@ def counts_text(counts: list[dict[str, Any]], out: str) -> str:
     """For a file of text pairs."""
     unit = "Replies" if "left_unpaired" in counts[0]["figures"] else "Pairs"
     lines = [*_from_rows_to_pairs(counts, unit), count_line(f"{unit} out", counts[-1]["out"])]
-    tables = _tables([*lines, *_notes(counts)], _by_source(counts), _length_bias(counts))
+    bias = length_bias(counts) if unit == "Pairs" else ()
+    tables = _tables([*lines, *_notes(counts)], _by_source(counts), bias)
     return printable("\n\n".join([*tables, f"Wrote {out}\n"]))
 
 
@@ -105,7 +106,7 @@ def _by_source(steps: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
         yield f"  {one_line(source, 40)}", *cells
 
 
-def _length_bias(steps: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
+def length_bias(steps: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
     read, pack = steps[0], steps[-1]
     rows = [("  as read, in words", read, "", read["out"])]
     for check in (step for step in steps if step["step"] == "check_labels"):
@@ -115,8 +116,8 @@ def _length_bias(steps: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
         ordinary = pack["figures"].get("original", 0)
         rows.append(("  ordinary training pairs, in tokens", pack, "_uncut", ordinary))
         rows.append(("  all training pairs, in scored tokens", pack, "_scored", pack["out"]))
-    if len(rows) == 1 and not any(name.startswith(EVENED) for name in read["figures"]):
-        return
+    if pack["step"] == "count_lengths":
+        rows.append(("  as written, in words", pack, "", pack["out"]))
     is_weighted = any("weight" in step["changed"] for step in steps)
     yield (
         "The chosen side is" + (", not counting weights" if is_weighted else ""),

@@ -1,9 +1,8 @@
 """A few sentences that follow from `inspect`'s figures, the most pressing first."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from prefdata.formats.packs import SIDES
 from prefdata.reasons import REASONS, warning
@@ -15,12 +14,14 @@ from prefdata.remedies import (
     REWARD_MODEL_OF_ALL_PAIRS,
     Remedy,
 )
+from prefdata.support.terminal import for_a_shell
 from prefdata.table.conversation import LENGTHS
 from prefdata.table.measures import FORMATTING, MEASURES, measure_of
 from prefdata.tokens.template import NO_TEMPLATE
 
 Figures = dict[str, Any]
 
+LEFT_TO_THE_USER = ("--check-labels", "--near-duplicates")  # No advised command has these.
 _SLIGHT = 0.03  # A share this near to a half is not worth a method, however sure it is.
 _NOTABLE = 0.01  # Of all pairs.
 _WIDE = 0.2
@@ -29,8 +30,8 @@ _LARGE_GROUP = 0.05  # Of all pairs. Among many small groups, some lean each way
 _FEWEST_BALANCED = 20
 _TOO_FEW = " That is too few to train on: find more pairs that go against the bias."
 _HELD_OUT = (
-    "A prepared folder gives its held-out pairs, which are neither balanced nor cut. To check what "
-    "balancing left, inspect the file that prepare --text writes with the same flags."
+    "These are a prepared folder's held-out pairs, which are neither balanced nor cut. For the "
+    "training pairs, inspect the folder by itself, with no flags for reading or selecting."
 )
 _ASKED_FOR = {name for name, reason in REASONS.items() if reason.is_asked_for}
 _PARTS = {"reasoning_words": "reasoning", "answer_words": "answer"}
@@ -42,12 +43,11 @@ def advise(figures: Figures, pairs: Sequence[str] = ("PAIRS",), model: str = "MO
         problem = "No pair is usable. Check the layout, and the reasons why pairs were dropped."
         return [problem, *_cautions(figures)]
     topics = (_cautions, _overlap, _faults, _tokens)
-    pairs = [*pairs, *_excluding(figures, pairs)]
-    if figures["rendered"] > figures["pairs"] / 2 and "--chat-template" not in pairs:
-        pairs = [*pairs, "--chat-template", NO_TEMPLATE]
-    remedies = [] if figures["held_out"] else _remedies(figures)
+    pairs, remedies = _as_prepared(figures, pairs), _remedies(figures)
+    others = (f for f in figures["findings"] if f["kind"] in ("shortcut", "junk"))
     return [
         *([_HELD_OUT] if figures["held_out"] else []),
+        *(each["sentence"] for each in others),
         *_length(figures),
         *_parts(figures),
         *_styles(figures),
@@ -57,10 +57,95 @@ def advise(figures: Figures, pairs: Sequence[str] = ("PAIRS",), model: str = "MO
         *_labels(figures),
         *(
             "\n".join([f"To remove the bias, for {remedy.goal}:", *remedy.commands(pairs, model)])
-            for remedy in (each.within(figures["style"]["balance_within"]) for each in remedies)
+            for remedy in remedies
         ),
         *(item for topic in topics for item in topic(figures)),
     ]
+
+
+def notes_on(figures: Figures) -> list[str]:
+    """The advice that no finding gives, and that should not wait for the details."""
+    topics = (_cautions, _pairing, _faults, *([_tokens] if figures["tokenizing"] else []))
+    return [item for topic in topics for item in topic(figures)] if figures["pairs"] else []
+
+
+def commands(figures: Figures, pairs: Sequence[str], model: str) -> dict[str, str] | None:
+    """The one that makes shards, for any objective; and the one that makes a file of text."""
+    is_mended = (
+        not f["remedy"]["flags"] or f["remedy"]["flags"][0] not in LEFT_TO_THE_USER
+        for f in figures["findings"]
+    )
+    if not any(is_mended) or figures["held_out"] or figures["prepared"]:
+        return None
+    pairs, mend = _as_prepared(figures, pairs), figures["remedy"]
+    remedies = _remedies(figures) or [Remedy("", for_a_shell(mend["flags"]), "")]
+    of_text = remedies[-1]
+    if "--poet" in of_text.prepare:  # A file of text cannot be cut.
+        of_text = _mending(REWARD_MODEL, figures)
+    return {"shards": remedies[0].commands(pairs, model)[0], "text": of_text.as_text(pairs)}
+
+
+def _as_prepared(figures: Figures, pairs: Sequence[str]) -> list[str]:
+    is_rendered = figures["rendered"] > figures["pairs"] / 2 and "--chat-template" not in pairs
+    return [*pairs, *excluding(figures, pairs), *["--chat-template", NO_TEMPLATE] * is_rendered]
+
+
+class Lean(NamedTuple):
+    """A bias in length or in a style."""
+
+    measure: str
+    sentence: str
+    way: int  # 1 if the side with more wins.
+    pairs: int  # That differ in it.
+    level: float
+    within: str | None
+    is_overall: bool = True
+
+
+def leans_in(figures: Figures) -> Iterator[Lean]:
+    style, measures = figures["style"], figures["measures"]
+    within, of_parts = style["balance_within"], _PARTS if has_reasoning(figures) else {}
+
+    def of(name: str, sentence: str, comparison: Figures, *, is_overall: bool = True) -> Lean:
+        share, pairs = comparison["share"], comparison["more"] + comparison["fewer"]
+        way, level = 1 if share > 0.5 else -1, max(share, 1 - share)
+        return Lean(name, sentence, way, pairs, level, within, is_overall)
+
+    for name in ("words", *of_parts):
+        if _lean(measures[name]):
+            yield of(name, _winner(measures[name], of_parts.get(name)), measures[name])
+    for name in favoured_styles(figures["pairs"], style) if style["balance_on"] else ():
+        wins = style["effects"][name]["wins"]
+        sentence = (
+            f"With all else equal, the reply with {'more' if wins > 0.5 else 'fewer'} "
+            f"{measure_of(name).unit} wins {max(wins, 1 - wins):.1%} of the time."
+        )
+        yield of(name, sentence, measures[name] | {"share": wins})
+    for column, name in product(shown_groups(figures), shown_measures(figures)):
+        if name not in ("tokens", *scorers_of(figures)) and (
+            groups := opposed(figures, column, name)
+        ):
+            sentence = _of_groups(f"runs both ways by {column}", name, groups)
+            yield of(name, sentence, groups[0][name], is_overall=False)
+
+
+def _winner(measure: Figures, part: str | None) -> str:
+    winner = "longer" if measure["share"] > 0.5 else "shorter"
+    share = max(measure["share"], 1 - measure["share"])
+    if part:
+        return f"The {winner} {part} wins {share:.1%} of the pairs in which its length differs."
+    return (
+        f"The {winner} response wins {share:.1%} of the pairs of unequal length, so a model can "
+        "score that well by counting words."
+    )
+
+
+def _of_groups(finding: str, name: str, groups: tuple[Figures, Figures]) -> str:
+    shares = (f"{each[name]['share']:.1%} in {_quoted(each['value'])}" for each in groups)
+    return (
+        f"The bias {finding}: the response with more {measure_of(name).unit} wins "
+        f"{' and '.join(shares)}."
+    )
 
 
 def shown_measures(figures: Figures) -> Figures:
@@ -122,32 +207,39 @@ def _leans_with_reasoning(figures: Figures) -> bool:
 
 
 def _remedies(figures: Figures) -> list[Remedy]:
-    remedies = _remedies_for_pairs(figures)
-    if not (remedies and _can_pair_evenly(figures)):
-        return remedies
-    if figures["with_three_replies"] < _MOST * figures["pairs"] and figures["pairing"] != "all":
-        return remedies
-    if figures["style"]["balance_within"]:  # One set of prices would leave each group uneven.
-        return remedies
-    return [each.and_style(figures["style"]["balance_on"]) for each in FROM_SCORES]
-
-
-def _remedies_for_pairs(figures: Figures) -> list[Remedy]:
-    words, style = figures["measures"]["words"], figures["style"]
-    if style["balance_on"] and style["balanced_pairs"] >= _FEWEST_BALANCED:
-        of_length = (POLICY_THAT_REASONS if has_reasoning(figures) else POLICY, REWARD_MODEL)
-        return [remedy.and_style(style["balance_on"]) for remedy in of_length]
-    if has_reasoning(figures):  # POET leaves reasoning whole, and balancing evens both parts.
-        can_balance = figures["balanced_pairs"] >= _FEWEST_BALANCED
-        return (
-            [POLICY_THAT_REASONS, REWARD_MODEL]
-            if _leans_with_reasoning(figures) and can_balance
-            else []
-        )
-    if not (_lean(words) or style["balance_within"]):
+    """For a policy, and then for a reward model."""
+    mend, words = figures["remedy"], figures["measures"]["words"]
+    if figures["held_out"] or figures["prepared"] or not mend["balance_on"]:
         return []
+    has_styles = not set(mend["balance_on"]) <= set(LENGTHS)
+    can_balance = mend["pairs"] >= _FEWEST_BALANCED
     unmatched = sum(abs(gaps["more"] - gaps["fewer"]) for gaps in words["gaps"])
-    return [POLICY, REWARD_MODEL_OF_ALL_PAIRS if unmatched > figures["pairs"] / 2 else REWARD_MODEL]
+    if _is_best_paired_evenly(figures):
+        remedies = list(FROM_SCORES)
+    elif has_reasoning(figures):  # POET leaves reasoning whole, and balancing evens both parts.
+        remedies = [POLICY_THAT_REASONS, REWARD_MODEL] * can_balance
+    elif has_styles and can_balance:
+        remedies = [POLICY, REWARD_MODEL]
+    else:
+        is_costly = unmatched > figures["pairs"] / 2 or not can_balance
+        figures = figures | {"remedy": mend | {"balance_on": []}}
+        remedies = [POLICY, REWARD_MODEL_OF_ALL_PAIRS if is_costly else REWARD_MODEL]
+    return [_mending(each, figures) for each in remedies]
+
+
+def _mending(remedy: Remedy, figures: Figures) -> Remedy:
+    mend = figures["remedy"]
+    if not set(mend["balance_on"]) <= set(LENGTHS):
+        remedy = remedy.and_style(mend["balance_on"])
+    return remedy.within(mend["balance_within"]).after(mend["flags"])
+
+
+def _is_best_paired_evenly(figures: Figures) -> bool:
+    """It cannot even each group by itself, or what a removal leaves."""
+    mend = figures["remedy"]
+    most = figures["with_three_replies"] >= _MOST * figures["pairs"] or figures["pairing"] == "all"
+    is_plain = not mend["balance_within"] and "--remove" not in mend["flags"]
+    return _can_pair_evenly(figures) and most and is_plain
 
 
 def _lean(comparison: Figures) -> int:
@@ -163,12 +255,8 @@ def _length(figures: Figures) -> Iterator[str]:
         yield "Both sides of every pair have as many words, so there is no bias in words."
         return
     interval = f"{words['low']:.1%} to {words['high']:.1%}"
-    if lean := _lean(words):
-        winner, share = ("longer", words["share"]) if lean > 0 else ("shorter", 1 - words["share"])
-        yield (
-            f"The {winner} response wins {share:.1%} of the pairs of unequal length, so a model "
-            "can score that well by counting words."
-        )
+    if _lean(words):
+        yield _winner(words, None)
     elif words["high"] - words["low"] > _WIDE:
         yield (
             "There are too few prompts to tell whether length decides: the longer response could "
@@ -183,11 +271,8 @@ def _length(figures: Figures) -> Iterator[str]:
 
 def _parts(figures: Figures) -> Iterator[str]:
     for name, part in _PARTS.items() if has_reasoning(figures) else ():
-        if lean := _lean(measure := figures["measures"][name]):
-            winner, share = (
-                ("longer", measure["share"]) if lean > 0 else ("shorter", 1 - measure["share"])
-            )
-            yield f"The {winner} {part} wins {share:.1%} of the pairs in which its length differs."
+        if _lean(measure := figures["measures"][name]):
+            yield _winner(measure, part)
     if _leans_with_reasoning(figures):
         kept = figures["balanced_pairs"]
         yield _keeping(figures, "both parts", kept)
@@ -219,7 +304,7 @@ def _labels(figures: Figures) -> Iterator[str]:
     )
     if before is not None and after is not None and abs(after - before) >= _NOTABLE:
         advice += f" The longer reply would then win {after:.1%}, and not {before:.1%}."
-        advice += " So add --balance." if abs(after - 0.5) > abs(before - 0.5) else ""
+        advice += " So balance them too." if abs(after - 0.5) > abs(before - 0.5) else ""
     yield advice
 
 
@@ -238,28 +323,26 @@ def _groups(figures: Figures) -> Iterator[str]:
             finding = f"differs by {column}, so balancing all pairs together would leave it in each"
         else:
             continue
-        shares = (f"{each[name]['share']:.1%} in {_quoted(each['value'])}" for each in groups)
-        yield (
-            f"The bias {finding}: the response with more {measure_of(name).unit} wins "
-            f"{' and '.join(shares)}."
-        ) + (f" Balancing in each {within} leaves that in." if within not in (column, None) else "")
+        yield _of_groups(finding, name, groups) + (
+            f" Balancing in each {within} leaves that in." if within not in (column, None) else ""
+        )
 
 
-def _excluding(figures: Figures, given: Sequence[str] = ()) -> list[str]:
+def excluding(figures: Figures, given: Sequence[str] = ()) -> list[str]:
     """The flags that keep the evaluation sets' prompts out of training."""
-    names = [each["name"] for each in figures["eval_sets"] if each["pairs"]]
-    flags = [word for name in names for word in ("--exclude-prompts", name)]
-    is_near = flags and figures["exclude_match"] != "exact" and "--exclude-match" not in given
-    return flags + (["--exclude-match", figures["exclude_match"]] if is_near else [])
+    shared = [each for each in figures["eval_sets"] if each["exact_pairs"] + each["near_pairs"]]
+    flags = [word for each in shared for word in ("--exclude-prompts", each["name"])]
+    is_near = any(each["near_pairs"] for each in shared) and "--exclude-match" not in given
+    return flags + ["--exclude-match", "ngrams"] * is_near
 
 
 def _overlap(figures: Figures) -> Iterator[str]:
     for overlap in figures["eval_sets"]:
-        if overlap["pairs"]:
-            flags = shlex.join(_excluding(figures | {"eval_sets": [overlap]}))
+        if pairs := overlap["exact_pairs"] + overlap["near_pairs"]:
+            flags = for_a_shell(excluding(figures | {"eval_sets": [overlap]}))
             yield (
-                f"{overlap['name']} shares prompts with {_pairs(overlap['pairs'])}, so scores on "
-                f"it would flatter the model. Prepare with {flags}."
+                f"{overlap['name']} shares prompts with {_pairs(pairs)}, so scores on it would "
+                f"flatter the model. Prepare with {flags}."
             )
 
 
@@ -327,7 +410,8 @@ def _faults(figures: Figures) -> Iterator[str]:
 def _tokens(figures: Figures) -> Iterator[str]:
     tokenizing = figures["tokenizing"]
     if tokenizing is None:
-        yield "Add --tokenizer NAME to see what --max-length would drop and what POET would cut."
+        if not figures["prepared"]:
+            yield "Add --tokenizer NAME to see what --max-length would drop and POET would cut."
         return
     pairs, limit, poet = tokenizing["pairs"], tokenizing["max_length"], tokenizing["poet"]
     if (lost := figures["pairs"] - pairs) >= _NOTABLE * figures["pairs"]:

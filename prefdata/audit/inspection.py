@@ -1,20 +1,24 @@
 """`prefdata.inspect`: what is in a set of pairs, and what `prepare` would do to it."""
 
 import logging
+import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from operator import itemgetter
+from typing import Any, Literal, get_args
 
 import polars as pl
+import pyarrow as pa
 
-from prefdata.audit.advice import advise
+from prefdata.audit.advice import advise, commands
 from prefdata.audit.balancing import kept_by_balancing, style_figures
 from prefdata.audit.bias import Comparison, Distribution, Histogram
-from prefdata.audit.labels import label_figures
+from prefdata.audit.labels import label_figures, shown_in
 from prefdata.audit.measuring import BY, TESTED, TrialSettings, measure_pairs, tried
 from prefdata.audit.settings import InspectSettings
+from prefdata.audit.trained import trained_pairs
 from prefdata.audit.views import inspection_document
 from prefdata.documents.blocks import Document
 from prefdata.documents.shown import Shown
@@ -24,34 +28,70 @@ from prefdata.engine.job import Result
 from prefdata.engine.plan import Plan, Step
 from prefdata.errors import require
 from prefdata.evalsets.sources import prepared_among
+from prefdata.findings.examples import MOST
+from prefdata.findings.finding import limits_in
+from prefdata.findings.gather import gather
+from prefdata.findings.sample import OUTPUT, sampling
+from prefdata.findings.search import Terms
+from prefdata.formats.manifest import DROPPED
+from prefdata.formats.shards import Shards, open_shards
 from prefdata.pipeline import ordinary_pairs, own_measures, plan_of, repeats, tested_in
 from prefdata.reasons import warnings_of
 from prefdata.steps.groups import MAX_GROUPS
 from prefdata.steps.settings import CleanSettings, LimitSettings, PromptMatch, TokenizeSettings
 from prefdata.steps.tokenize import tokenizer_for
-from prefdata.support.arguments import keywords_of
+from prefdata.support.arguments import checked, keywords_of
 from prefdata.support.keywords import worded
 from prefdata.support.settings import changed_keys, filled, listed, part_of
 from prefdata.support.storage import StrPath
+from prefdata.support.tally import Tally
 from prefdata.support.terminal import Progress
 from prefdata.table.conversation import LENGTHS
 from prefdata.table.measures import COUNTED_FROM_TEXT, MEASURES, require_measure
+from prefdata.table.schema import in_input_order
 from prefdata.tokens.template import NO_TEMPLATE
 
 logger = logging.getLogger(__name__)
 
+_OF_A_BIAS = ("measures", "groups", "style")
+
 
 @dataclass(frozen=True, repr=False)
 class Inspection(Shown):
-    """Prints as the terminal's report. `figures` is what `--json` gives."""
+    """Prints as the command does. `figures` is what `--json` gives."""
 
     figures: dict[str, Any]
+    _fair: dict[str, Any] = field(default_factory=dict)  # Figures with no junk in them.
+    _has_details: bool = False
 
     def __repr__(self) -> str:
         return str(self)
 
+    def details(self) -> "Inspection":
+        """The same, but its text and its Markdown have all the tables too."""
+        return replace(self, _has_details=True)
+
+    @checked
+    def failures(self, on: str | Sequence[str] = "any") -> list[dict[str, Any]]:
+        """The findings that `--fail-on` would fail on, as in "junk,length=0.6"."""
+        limits = limits_in(on)
+        found = self.figures["findings"]
+        return [each for each in found if each["level"] > limits.get(each["kind"], math.inf)]
+
     def _document(self) -> Document:
-        return inspection_document(self.figures)
+        return inspection_document(self.figures, details=self._has_details)
+
+
+def advised(
+    audit: Inspection, pairs: Sequence[str] = ("PAIRS",), model: str = "MODEL"
+) -> Inspection:
+    """With commands for the input `pairs`, which has any flags that it needs, and for `model`."""
+    figures = audit.figures | {key: audit._fair[key] for key in _OF_A_BIAS if key in audit._fair}
+    sentences = (each.partition("\n") for each in advise(figures, pairs, model))
+    new: dict[str, Any] = {"advice": [worded(a) + b + c for a, b, c in sentences]}
+    if remedy := figures["remedy"]:
+        new["remedy"] = remedy | {"commands": commands(figures, pairs, model)}
+    return replace(audit, figures=audit.figures | new)
 
 
 @keywords_of(CleanSettings, InspectSettings)
@@ -66,16 +106,24 @@ def inspect(
     scratch: StrPath | None = None,
     **given: Any,
 ) -> Inspection:
-    """Measure the length and formatting bias of a text pipeline, or of one input of `read`.
+    """Find what gives away the labels of a text pipeline, or of one input of `read`.
 
-    The figures describe the pairs that cleaning and deduplication leave. `by` names columns to
+    The figures describe the pairs that cleaning leaves, or a prepared folder's training pairs.
+    `by` names columns to
     group by, `on` the measures to fit the labels on, and `eval_sets` inputs whose prompts should
     not be trained on. On Ray, `scratch` must be a place that all nodes share.
     """
     asked = filled(InspectSettings, given)
     tokenizer, on = given.get("tokenizer"), asked.on
-    pairs = ordinary_pairs(pairs, "inspect").clean(**vars(filled(CleanSettings, given)))
-    plan = plan_of(pairs if repeats(plan_of(pairs)) else pairs.dedup())  # Copies are trained on.
+    shards = prepared_folder(pairs)
+    if shards:
+        require(tokenizer is None, "A prepared folder has its tokens. Leave out --tokenizer.")
+        plan = trained_pairs(shards)
+    else:
+        pairs = ordinary_pairs(pairs, "inspect").clean(**vars(filled(CleanSettings, given)))
+        plan = plan_of(
+            pairs if repeats(plan_of(pairs)) else pairs.dedup()
+        )  # Copies are trained on.
     plan = plan.reading(verbatim=True) if asked.tokenize.chat_template == NO_TEMPLATE else plan
     settings: dict[str, Any] = {"by": asked.by, "scorers": tuple(listed(asked.check_labels))}
     settings["added_scorers"] = tuple(plan.scorers)
@@ -95,13 +143,14 @@ def inspect(
     own = [name for name in own_measures(plan) if name != "tokens" or tokenizer is None]
     settings["measures"] = (*COUNTED_FROM_TEXT, *own)
     sets = eval_sets if isinstance(eval_sets, list | tuple) else [eval_sets]
-    overlaps = [_Overlap(source, number, plan) for number, source in enumerate(sets)]
-    settings["tested"] = tuple(each.tested.context(exclude_match) for each in overlaps)
+    overlaps = [_Overlap(source, number, plan, exclude_match) for number, source in enumerate(sets)]
+    settings["tested"] = tuple(each.tested.context("ngrams") for each in overlaps)
     totals = _Totals(settings, trial, overlaps)
     for name in listed(on):
         require_measure(name, totals.names)
-    plan = plan.then(Step("measure", measure_pairs, trial, settings, output="measured"))
-    with run_to_tables(plan, Resources(workers, executor, scratch, progress)) as tables:
+    measuring = Step("measure", measure_pairs, trial, settings, output="measured")
+    resources = Resources(workers, executor, scratch, progress)
+    with run_to_tables(plan.then(sampling(), measuring), resources) as tables:
 
         def frames() -> Iterator[pl.DataFrame]:
             return map(pl.DataFrame, tables.of("measured"))
@@ -110,31 +159,78 @@ def inspect(
             totals.add(frame)
         figures = {"word_counter": plan.options.word_counter} | totals.to_json(tables.result)
         figures["balanced_pairs"] = kept_by_balancing(frames, LENGTHS) if figures["pairs"] else 0
-        figures["exclude_match"] = exclude_match
-        figures["weighted"] = plan.gives_weights
-        figures["held_out"] = bool(prepared_among(plan.sources))
-        figures["labels"] = label_figures(frames)
-        figures["pairing"] = plan.options.pairing
+        figures |= {"exclude_match": exclude_match, "pairing": plan.options.pairing}
+        figures |= {"weighted": plan.gives_weights, "labels": label_figures(frames)}
+        figures |= {"held_out": bool(prepared_among(plan.sources)), "prepared": bool(shards)}
         figures["style"] = style_figures(frames, listed(on), figures) if figures["pairs"] else None
-    sentences = (each.partition("\n") for each in advise(figures))
-    return Inspection(figures | {"advice": [worded(a) + b + c for a, b, c in sentences]})
+
+        def figures_of(pairs: pa.Table) -> dict[str, Any]:
+            return _of_a_sample(pairs, settings, trial, figures, listed(on))
+
+        sample = in_input_order(pa.concat_tables(tables.of(OUTPUT), promote_options="permissive"))
+        terms = Terms(figures_of, is_cut=bool(shards and shards.manifest["poet"]))
+        found = gather(figures, sample, lambda: tables.of(DROPPED), terms, plan.options)
+    fair = found.pop("fair", {})
+    return advised(Inspection(found | figures, fair))
+
+
+def prepared_folder(source: Any) -> Shards | None:
+    if isinstance(source, str | os.PathLike) and prepared_among([source]):
+        return open_shards(source)
+    return source if isinstance(source, Shards) else None
+
+
+def _of_a_sample(
+    pairs: pa.Table,
+    settings: dict[str, Any],
+    trial: TrialSettings,
+    whole: dict[str, Any],
+    on: list[str],
+) -> dict[str, Any]:
+    """The figures of length and style."""
+    settings = {key: value for key, value in settings.items() if key != "tokenizer"} | {
+        "tested": ()
+    }
+    frame = pl.DataFrame(measure_pairs(pairs, Tally("measure"), trial, **settings))
+    totals = _Totals(settings, trial, [])
+    totals.add(frame)
+    figures = {"pairs": len(pairs), "labels": whole["labels"]} | totals.of_bias()
+    on = [name for name in on if name in figures["measures"]]
+    return figures | {"style": style_figures(lambda: iter([frame]), on, figures)}
 
 
 class _Overlap:
     """The prompts that the pairs share with one evaluation set."""
 
-    def __init__(self, source: Any, number: int, plan: Plan) -> None:
+    def __init__(self, source: Any, number: int, plan: Plan, match: PromptMatch) -> None:
         is_path = isinstance(source, str | os.PathLike)
         self._name = os.fspath(source) if is_path else f"evaluation set {number + 1}"
-        self.tested, self._column = tested_in([source], plan), f"{TESTED}{number}"
-        self._found: Counter[int] = Counter()
+        self.tested, self._column, self._match = (
+            tested_in([source], plan),
+            f"{TESTED}{number}",
+            match,
+        )
+        self._found = {each: Counter[int]() for each in get_args(PromptMatch)}
+        self._examples: list[dict[str, Any]] = []
 
     def add(self, pairs: pl.DataFrame) -> None:
-        self._found.update(pairs[self._column].filter(pairs[self._column] > 0))
+        for match, found in self._found.items():
+            questions = pairs[f"{self._column} {match}"]
+            found.update(questions.filter(questions > 0))
+        shared = shown_in(pairs.filter(pl.col(f"{self._column} ngrams") > 0))
+        self._examples = sorted([*self._examples, *shared], key=itemgetter("file", "row"))[:MOST]
 
     def to_json(self) -> dict[str, Any]:
-        shared = {"shared_prompts": len(self._found), "pairs": self._found.total()}
-        return {"name": self._name, "prompts": len(self.tested.questions)} | shared
+        found, exact = self._found[self._match], self._found["exact"].total()
+        return {
+            "name": self._name,
+            "prompts": len(self.tested.questions),
+            "shared_prompts": len(found),
+            "pairs": found.total(),
+            "exact_pairs": exact,
+            "near_pairs": self._found["ngrams"].total() - exact,
+            "examples": self._examples,
+        }
 
 
 class _Grouping:
@@ -192,6 +288,12 @@ class _Totals:
         if "tokens" in self._lengths:
             self._longest.add(pairs["longest"])
 
+    def of_bias(self) -> dict[str, Any]:
+        return {
+            "measures": {name: measure.to_json() for name, measure in self._measures.items()},
+            "groups": {n: g.to_json() for n, g in self._groupings.items() if g.is_reported},
+        }
+
     def to_json(self, result: Result) -> dict[str, Any]:
         reading, *_, measuring = result.counts
         moved = {name: Counter[str]() for name in ("added", "set_aside", "dropped")}
@@ -207,8 +309,7 @@ class _Totals:
             **{name: dict(total) for name, total in moved.items()},
             "pairs": measuring["in"],
             "with_three_replies": reading["figures"].get("with_three_replies", 0),
-            "measures": {name: measure.to_json() for name, measure in self._measures.items()},
-            "groups": {n: g.to_json() for n, g in self._groupings.items() if g.is_reported},
+            **self.of_bias(),
             "eval_sets": [overlap.to_json() for overlap in self._overlaps],
             "tokenizing": self._tokenizing(measuring["figures"]),
             "rendered": measuring["figures"].get("rendered_already", 0),

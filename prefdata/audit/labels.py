@@ -8,42 +8,46 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from prefdata.findings.examples import EXCERPT
 from prefdata.formats.packs import SIDES
-from prefdata.steps.check_labels import margins_of, scales_from, squares_of, support_of
+from prefdata.steps.check_labels import scales_from, squares_of, support_of
 from prefdata.support.tally import FILE, LINE, ROW
-from prefdata.table.measures import paired_columns
+from prefdata.table.measures import gaps_of, paired_columns
 from prefdata.table.schema import CONVERSATION_COLUMNS, Messages, scorers_in, strings
 
 _MARGIN, _SHOWN = "margin of ", "shown "  # These start the names of columns.
 _NAMED_AS_A_SCORER = re.compile(r"reward|judge|(?<![a-z])rm(?![a-z])")
-_MOST_LISTED, _EXCERPT = 10, 200
+_MOST_LISTED = 10
 _GAP = pl.col("chosen_words") - pl.col("rejected_words")
 _WHERE = {"all": pl.lit(True), "chosen_shorter": _GAP < 0, "chosen_longer": _GAP > 0}
 
 
-def label_columns(table: pa.Table, named: Sequence[str], added: Sequence[str]) -> dict[str, Any]:
-    """Each scorer's margins, and the place and the start of each pair that one disputes.
-
-    With none `named`, the scorers are those that were `added`, and any whose names say so.
-    """
+def margin_columns(table: pa.Table, named: Sequence[str], added: Sequence[str]) -> dict[str, Any]:
+    """With none `named`, the scorers are those that were `added`, and any whose names say so."""
     paired = paired_columns(table)
     numeric = [n for n in paired if pl.Series(table[f"chosen_{n}"][:0]).dtype.is_numeric()]
     likely = [*added, *scorers_in(table), *filter(_NAMED_AS_A_SCORER.search, numeric), "score"]
     names = list(named) or [name for name in dict.fromkeys(likely) if name in paired]
     if not (named or "score" not in names or _are_finite(table)):
         names.remove("score")
-    if not names:
-        return {}
-    margins = margins_of(table, names)
-    is_disputed = pl.Series(np.asarray((margins < 0).any(axis=0)))
-    shown = {"file": strings(table[FILE]), "line": strings(table[LINE]), "row": strings(table[ROW])}
+    return {_MARGIN + name: own for name, own in gaps_of(table, names).items()}
+
+
+def shown_columns(table: pa.Table, rows: Any) -> dict[str, pl.Series]:
+    """The place and the start of each of these pairs, for use as an example."""
+    known = {"file": FILE, "line": LINE, "row": ROW, "id": "id"}
+    shown = {name: strings(table[column]) for name, column in known.items()}
     for name in CONVERSATION_COLUMNS:
         said = Messages(table[name]).turn("assistant" if name in SIDES else "user", last=True)
-        shown[name] = strings(said).str.head(_EXCERPT)
-    return {_MARGIN + name: own for name, own in zip(names, margins, strict=True)} | {
-        _SHOWN + name: pl.select(pl.when(is_disputed).then(own)).to_series()
-        for name, own in shown.items()
+        shown[name] = strings(said).str.head(EXCERPT)
+    return {
+        _SHOWN + n: pl.select(pl.when(pl.Series(rows)).then(own)).to_series()
+        for n, own in shown.items()
     }
+
+
+def shown_in(pairs: pl.DataFrame) -> list[dict[str, Any]]:
+    return pairs.select(pl.col(f"^{_SHOWN}.*$").name.replace(_SHOWN, "")).to_dicts()
 
 
 def _are_finite(table: pa.Table) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from prefdata.audit.labels import label_columns
+from prefdata.audit.labels import margin_columns, shown_columns
 from prefdata.formats.context import Context
 from prefdata.formats.packs import SIDES
 from prefdata.layouts.options import ReadOptions
@@ -60,9 +60,14 @@ def measure_pairs(
         "prompt": question_hashes(table),
         "weight": weights_of(table),
     }
-    columns |= label_columns(table, scorers, added_scorers)
+    columns |= (margins := margin_columns(table, scorers, added_scorers))
+    is_shown = [own < 0 for own in margins.values()]
     for number, each in enumerate(tested):
-        columns[f"{TESTED}{number}"] = tested_question(table, **each)
+        same, near = tested_question(table, **each)
+        columns |= {f"{TESTED}{number} exact": same, f"{TESTED}{number} ngrams": near}
+        is_shown.append(near > 0)
+    if is_shown:
+        columns |= shown_columns(table, np.any(is_shown, axis=0))
     for name, sides in measured(table, measures).items():
         for side, values in zip(SIDES, sides, strict=True):
             column = pl.Series(values, nan_to_null=True)

@@ -4,23 +4,23 @@ import os
 from collections.abc import Iterator, Sequence
 
 from prefdata.audit.advice import Figures, shown_groups, shown_measures
+from prefdata.audit.answer import answer_sections
 from prefdata.audit.bias import OUTCOMES
 from prefdata.documents.blocks import (
     Block,
-    Card,
-    Cards,
     Chart,
     Document,
     Items,
     Lines,
+    Note,
     Only,
     Section,
     Table,
-    Tone,
 )
 from prefdata.documents.charts import bar_chart, interval_chart
 from prefdata.reading.first_pair import reading_lines
 from prefdata.reasons import gloss
+from prefdata.support.keywords import worded
 from prefdata.support.tally import CONVERSATION_COLUMNS
 from prefdata.support.terminal import one_line
 from prefdata.table.conversation import LENGTHS
@@ -28,6 +28,7 @@ from prefdata.table.measures import MEASURES, measure_of, span_text
 
 _GROUPS_SHOWN, _DISPUTES_SHOWN = 20, 5
 _BAR_WIDTH = 24
+_HINT = "For the tables, more examples and further advice, add --details."
 _INTERVAL = "Of unequal pairs (95% interval)"
 _FAULTS = {
     "duplicate": "duplicates",
@@ -37,30 +38,23 @@ _FAULTS = {
 }
 
 
-def inspection_document(figures: Figures) -> Document:
+def inspection_document(figures: Figures, *, details: bool) -> Document:
+    """A page always has the details."""
     reading = list(reading_lines(figures["inputs"]))
-    sections = [
-        Section("headline", "", [Only(["html"], Cards(list(_headline(figures))))], concludes=True),
-        Section("advice", "Advice", [Items(figures["advice"])], concludes=True),
-        Section("reading", "How the input was read", [Lines(reading)]),
+    later = [
+        Section("advice", "Notes and further advice", [Items(figures["advice"])]),
         Section("faults", "Faults and shared prompts", [_account(figures), *_overlaps(figures)]),
         *(_of_pairs(figures) if figures["pairs"] else ()),
     ]
+    if not details:
+        later = [each._replace(blocks=[Only(["html"], b) for b in each.blocks]) for each in later]
+        later.append(Section("hint", "", [Only(["text"], Note(worded(_HINT)))]))
+    as_read = Section(
+        "reading", "How the input was read", [Lines(reading)] * (not figures["prepared"])
+    )
     files = "; ".join(line for line in reading if line[0] != " ")
-    return Document("Length bias in preference data", files, sections)
-
-
-def _headline(figures: Figures) -> Iterator[Card]:
-    def card(title: str, value: str, line: str) -> Card:
-        tone: Tone = "plain"
-        return Card(title, value, tone, [(tone, line)])
-
-    words = figures["measures"]["words"]
-    yield card("Usable pairs", f"{figures['pairs']:,}", f"from {figures['rows']:,} rows")
-    if words["share"] is not None:
-        interval = "of unequal pairs. 95% interval: {low:.1%} to {high:.1%}".format(**words)
-        yield card("The longer response wins", f"{words['share']:.1%}", interval)
-        yield card("Median gap, in words", f"{words['median_gap']:+z,g}", "chosen minus rejected")
+    sections = [*answer_sections(figures, details=details), as_read, *later]
+    return Document("What would a model learn from these pairs?", files, sections)
 
 
 def _of_pairs(figures: Figures) -> Iterator[Section]:

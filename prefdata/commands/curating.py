@@ -1,5 +1,6 @@
 """The flags that mix inputs and define measures, for the commands that share them."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
@@ -19,7 +20,8 @@ TOKENS = "tokens"
 def measure_setting(group: str | None = None) -> Any:
     return setting(
         (),
-        "a measure of your own: NAME=SQL of a reply's `text`; NAME=COLUMN,COLUMN; or NAME, for the "
+        "a measure of your own: NAME=opens:TEXT, ends:TEXT or has:TEXT; NAME=SQL of a reply's "
+        "`text`; NAME=COLUMN,COLUMN; or NAME, for the "
         "columns chosen_NAME and rejected_NAME. `tokens` counts with --tokenizer. Repeatable",
         metavar="NAME[=...]",
         group=group,
@@ -30,8 +32,8 @@ def parsed_flag(text: str) -> tuple[str, str | list[str] | None]:
     """The name and the definition in one `--measure`."""
     name, has_definition, definition = (part.strip() for part in text.partition("="))
     columns = [part.strip() for part in definition.split(",")]
-    is_sql = "(" in definition or "'" in definition  # There a comma is within one of those.
-    if len(columns) == 2 and not is_sql:
+    # In SQL, a comma is within brackets or quotes.
+    if len(columns) == 2 and not re.search(r"[('$]|^(has|opens|ends):", definition):
         return name, columns
     return name, definition if has_definition else None
 

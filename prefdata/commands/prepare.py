@@ -1,5 +1,7 @@
 """`prefdata prepare`."""
 
+import posixpath
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +22,7 @@ from prefdata.steps.settings import (
     WordingFlags,
     seed_setting,
 )
+from prefdata.support.flags import spelled
 from prefdata.support.settings import (
     changed_keys,
     flag,
@@ -28,11 +31,13 @@ from prefdata.support.settings import (
     part_of,
     setting,
     settings_of,
+    values_of,
 )
-from prefdata.support.terminal import printable, progress_display
+from prefdata.support.terminal import for_a_shell, printable, progress_display
 
 if TYPE_CHECKING:
     from prefdata.pipeline import Pairs
+    from prefdata.support.storage import Location
     from prefdata.tokenized import PackedPairs
 
 INTERRUPTED = "Interrupted. Run the same command again to resume."
@@ -40,6 +45,7 @@ INTERRUPTED = "Interrupted. Run the same command again to resume."
 _SELECT, _BALANCE, _TOKENS = "selecting pairs", "balancing", "tokenizing"
 _POET, _RCBT, _LIFT = "POET", "Rc-BT", "LIFT"
 _FOR_SHARDS = {"poet", "pack_length", "sft_fraction", *settings_of(TokenizeAndLimitSettings)}
+_NAMES = ("inputs", "out", "exclude_prompts", "tokenizer", "chat_template")  # They may be paths.
 _FOR_COUNTING = settings_of(TokenizeInFullSettings)
 
 
@@ -74,6 +80,10 @@ class Settings:
         "None are held out, unless --eval-fraction is given",
     )
     overwrite: bool = setting(False, "replace a finished output")
+    card: str | None = setting(
+        None, "also write a data card for the Hub, as in shards/README.md", metavar="FILE"
+    )
+    card_examples: int = setting(0, "show this many pairs in it, and so some of the data's text")
     seed: int = seed_setting()
 
     selection: SelectSettings = included(group=_SELECT)
@@ -115,6 +125,7 @@ class Settings:
             "balance": self.balances,
         }
         require(self.check_labels or not self.flip_labels, "--flip-labels needs --check-labels.")
+        require(self.card or not self.card_examples, "--card-examples needs --card FILE.")
         for key in changed_keys(self):
             method = key.split("_")[0]
             idle = f"{flag(key)} does nothing without --{method}. Add that."
@@ -141,9 +152,51 @@ class Settings:
 
 
 def run(settings: Settings) -> None:
-    if settings.text:
-        _save_text(settings)
-        return
+    if settings.card:
+        require(settings.card != settings.out, "Give --card a file of its own.")
+        _claimed_card(settings)
+    card = _save_text(settings) if settings.text else _save_shards(settings)
+    if settings.card:
+        _claimed_card(settings).write_bytes(card().encode())
+        print(printable(f"Wrote {settings.card}"))
+
+
+def _claimed_card(settings: Settings) -> "Location":
+    from prefdata.formats.own_files import Output, claim_output, made_as
+    from prefdata.support.storage import Location
+
+    file = Location.of(str(settings.card))
+    is_ours = file.is_file() and made_as(file) == Output.CARD  # It follows the data.
+    reads = (*settings.selection.reading.inputs, *settings.selection.exclude_prompts)
+    return claim_output(str(settings.card), settings.overwrite or is_ours, Output.CARD, reads)
+
+
+def _to_make_again(settings: Settings) -> list[str]:
+    from prefdata.audit.card import public_name
+
+    values, known = values_of(settings), settings_of(Settings)
+    for key in filter(values.get, _NAMES):
+        own = values[key]
+        values[key] = (
+            list(map(public_name, own)) if isinstance(own, tuple) else public_name(str(own))
+        )
+    idle = {"card", "card_examples", "overwrite", *settings_of(RunSettings)}
+    keys = [key for key in changed_keys(settings) if key not in idle]
+    if settings.text and settings.asked_to_hold_out:  # Though it be the default for shards.
+        keys = list(dict.fromkeys([*keys, "eval_fraction"]))
+    return [for_a_shell(["prefdata", "prepare", *spelled((known[key] for key in keys), values)])]
+
+
+def _from_the_card(settings: Settings, path: str) -> str:
+    """Relative to the card if it lies below that, and else as if they were uploaded together."""
+    start = str(settings.card).rpartition("/")[0]
+    relative = posixpath.relpath(path, start or ".")
+    is_below = not relative.startswith("..")
+    return relative if is_below else posixpath.basename(path) if settings.text else "."
+
+
+def _save_shards(settings: Settings) -> Callable[[], str]:
+    """Returns what makes the card."""
     require(settings.tokenize.tokenizer, "Name the model with --tokenizer NAME, or pass --text.")
     if not settings.out:
         raise PrefdataError("Name the folder to write with --out DIR.")
@@ -160,8 +213,16 @@ def run(settings: Settings) -> None:
         )
     print(account_text(shards.manifest, settings.out))
 
+    def card() -> str:
+        from prefdata.audit.card import card_of
 
-def _save_text(settings: Settings) -> None:
+        folder = f"{_from_the_card(settings, str(settings.out))}/".removeprefix("./")
+        return card_of(shards, _to_make_again(settings), settings.card_examples, folder)
+
+    return card
+
+
+def _save_text(settings: Settings) -> Callable[[], str]:
     from prefdata.audit.account import counts_text
     from prefdata.engine.executors import Resources
     from prefdata.exports.text_files import held_out_name, write_text_files
@@ -178,8 +239,24 @@ def _save_text(settings: Settings) -> None:
         results = write_text_files(*plans, out, settings.overwrite, resources)
     print(*reading_lines(results[0].inputs), "", sep="\n")
     print(counts_text(results[0].counts, out))
+    files = {"train": out}
     for held in results[1:]:
-        print(printable(f"Wrote {held.counts[-1]['out']:,} held-out pairs to {held_out_name(out)}"))
+        files["test"] = held_out_name(out)
+        print(printable(f"Wrote {held.counts[-1]['out']:,} held-out pairs to {files['test']}"))
+
+    def card() -> str:
+        from prefdata.audit.card import card_text
+        from prefdata.pipeline import read
+
+        return card_text(
+            *(results[0].inputs, results[0].counts),
+            {split: _from_the_card(settings, name) for split, name in files.items()},
+            "Each row has a prompt, a chosen and a rejected reply, as lists of messages.",
+            how=_to_make_again(settings),
+            examples=read(out)[: settings.card_examples] if settings.card_examples else (),
+        )
+
+    return card
 
 
 def _selected(settings: Settings) -> "Pairs":

@@ -25,6 +25,9 @@ class SelectSettings:
     reading: ReadSettings = included(group="reading")
     clean: CleanSettings = included()
     map: tuple[str, ...] = setting((), "set a column, as in 'LOWER(topic) AS topic'", metavar="SQL")
+    remove: tuple[str, ...] = setting(
+        (), "take a stock opener or closer out of the replies", metavar="opens:TEXT|ends:TEXT"
+    )
     measure: tuple[str, ...] = measure_setting()
     filter: tuple[str, ...] = setting(
         (), "keep pairs for which this holds, as in 'chosen_words < 120'", metavar="SQL"
@@ -68,6 +71,8 @@ class SelectSettings:
         )
         for expression in self.map:
             pairs = pairs.map(expression)
+        for phrase in self.remove:
+            pairs = pairs.remove(phrase)
         pairs = with_measures(pairs, measures[first:], tokenizing)
         for condition in self.filter:
             pairs = pairs.filter(condition)

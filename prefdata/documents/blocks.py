@@ -1,6 +1,6 @@
 """The parts of a document. All of their text is data, and stays text wherever it is drawn."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 Medium = Literal["text", "html", "markdown"]
@@ -40,6 +40,18 @@ class Items(NamedTuple):
     """An item's lines after its first are commands."""
 
     items: Sequence[str]
+    bullet: bool = True
+
+
+class Example(NamedTuple):
+    place: str
+    prompt: str
+    sides: Mapping[str, tuple[str, str, str]]  # The text before a mark, the mark, and the rest.
+
+
+class Examples(NamedTuple):
+    examples: Sequence[Example]
+    lead: str = ""  # With this sentence before it, each takes as few lines as it can.
 
 
 class Card(NamedTuple):
@@ -67,14 +79,13 @@ class Only(NamedTuple):
     block: Any
 
 
-Block = Table | Note | Lines | Items | Cards | Chart | Only
+Block = Table | Note | Lines | Items | Examples | Cards | Chart | Only
 
 
 class Section(NamedTuple):
     name: str
     title: str
     blocks: Sequence[Block]
-    concludes: bool = False  # A page starts with it, and a terminal ends with it.
 
 
 class Document(NamedTuple):
@@ -84,14 +95,13 @@ class Document(NamedTuple):
 
     def shown_in(self, medium: Medium) -> list[Section]:
         own = (each._replace(blocks=list(_shown(each.blocks, medium))) for each in self.sections)
-        filled = (section for section in own if section.blocks)
-        return sorted(filled, key=lambda section: section.concludes == (medium == "text"))
+        return [section for section in own if section.blocks]
 
 
 def _shown(blocks: Iterable[Block], medium: Medium) -> Iterator[Block]:
     for block in blocks:
         if isinstance(block, Only):
-            yield from [block.block] if medium in block.media else []
+            yield from _shown([block.block] if medium in block.media else [], medium)
         elif medium == "html" or not isinstance(block, Chart):
             yield block
 

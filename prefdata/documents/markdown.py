@@ -3,7 +3,17 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from prefdata.documents.blocks import Block, Cards, Cell, Document, Items, Lines, Note, Table
+from prefdata.documents.blocks import (
+    Block,
+    Cards,
+    Cell,
+    Document,
+    Examples,
+    Items,
+    Lines,
+    Note,
+    Table,
+)
 from prefdata.support.terminal import unbroken
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|#$&~@]|(?<=\w):(?=//)|(?<=www)\.")
@@ -28,10 +38,17 @@ def _block(block: Block) -> Iterator[str]:
             yield _text(text)
         case Lines(lines):
             yield _code(lines, "")
-        case Items(items):
+        case Examples(examples):
+            for place, prompt, sides in examples:
+                marked = (
+                    f"{name}: {a}⟦{m}⟧{b}" if m else f"{name}: {a}{b}"
+                    for name, (a, m, b) in sides.items()
+                )
+                yield _code([place, f"prompt: {prompt}", *marked], "")
+        case Items(items, bullet):
             for sentence, *commands in (item.split("\n") for item in items):
-                yield f"- {_text(sentence)}"
-                yield _code(commands, "  ") if commands else ""
+                yield "- " * bullet + _text(sentence)
+                yield _code(commands, "  " * bullet) if commands else ""
         case Cards(cards):
             for card in cards:
                 yield f"**{_text(card.title)}: {_text(card.headline)}.**"

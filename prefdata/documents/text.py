@@ -6,10 +6,22 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from prefdata.documents.blocks import Block, Cards, Cell, Document, Items, Lines, Note, Table
+from prefdata.documents.blocks import (
+    Block,
+    Cards,
+    Cell,
+    Document,
+    Example,
+    Examples,
+    Items,
+    Lines,
+    Note,
+    Table,
+)
 from prefdata.support.terminal import one_line, printable, unbroken
 
 _PROSE_WIDTH, _NAME_WIDTH, _ANY_WIDTH = 96, 60, 10_000
+_EXCERPT = 54
 _STYLES = {"plain": "", "good": "bold green", "bad": "bold red"}
 
 
@@ -69,14 +81,37 @@ def _block(block: Block) -> Iterator[Any]:
             yield from _wrapped(text, "", "")
         case Lines(lines):
             yield from map(_text, lines)
-        case Items(items):
+        case Examples(examples, lead):
+            yield from _wrapped(lead, "", "   ")
+            for example in examples:
+                yield from _example(example, is_brief=bool(lead))
+        case Items(items, bullet):
             for sentence, *commands in (item.split("\n") for item in items):
-                yield from _wrapped(sentence, "- ", "  ")
+                yield from _wrapped(sentence, "- " * bullet, "  ")
                 yield from (_text(f"    {each}") for each in commands)  # Whole, so that they paste.
         case Cards(cards):
             for card in cards:
                 yield _text(f"{card.title}: {card.headline}", _STYLES[card.tone] or "bold")
                 yield from (_text(f"  {line}", _STYLES[tone]) for tone, line in card.lines)
+
+
+def _example(example: Example, *, is_brief: bool) -> Iterator[Any]:
+    """A mark stands between ⟦ and ⟧, which show without colours too."""
+    marked = {name: side for name, side in example.sides.items() if side[1]}
+    place = one_line(example.place, _NAME_WIDTH)
+    if is_brief and not marked:
+        yield _text(f"   As in {place}: {one_line(example.prompt, _EXCERPT)}", "dim")
+        return
+    lines = marked if is_brief else {"prompt": (example.prompt, "", ""), **example.sides}
+    yield from () if is_brief else [_text(f"   {place}", "dim")]
+    for name, (before, mark, after) in lines.items():
+        before = before[-_EXCERPT // 3 :] if mark else before[:_EXCERPT]
+        line = _text(f"   {place}, {name}: " if is_brief else f"     {name:<9}", "dim")
+        line.append(_text(before))
+        if mark:
+            line.append(_text(f"⟦{mark[:_EXCERPT]}⟧", "bold yellow"))
+            line.append(_text(after[: max(0, _EXCERPT - len(before) - len(mark))]))
+        yield line
 
 
 def _grid(rows: Iterable[Sequence[Any]], left: Sequence[int]) -> Any:

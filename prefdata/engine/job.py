@@ -271,7 +271,9 @@ class Job:
             if step.census and step.census.only_with in (None, *parts[0].schema.names):
                 count = functools.partial(stage.count, position=position)
                 phase = f"count-{number}-{position}"
-                receipts = self._run(f"Counting for {step.name}", phase, count, tasks)
+                receipts = [{"summary": None}] * len(tasks)
+                if step.census.count:
+                    receipts = self._run(f"Counting for {step.name}", phase, count, tasks)
                 options = step.census.share([receipt["summary"] for receipt in receipts])
                 for (_, _, shared), new in zip(tasks, options, strict=True):
                     shared[position] = new
@@ -348,7 +350,9 @@ def bucket_count(size: int, task_bytes: int) -> int:
 def _stages(steps: Sequence[Step]) -> list[list[Step]]:
     stages: list[list[Step]] = [[]]
     for position, step in enumerate(steps):
-        is_repeated = any(s.census and not s.census.only_with for s in steps[position:])
+        is_repeated = any(
+            s.census and s.census.count and not s.census.only_with for s in steps[position:]
+        )
         stores = any(s.runs_once or (s.is_costly and is_repeated) for s in stages[-1][-1:])
         if step.regroup or stores or (step.runs_here and stages[-1]):
             stages.append([])

@@ -27,8 +27,8 @@ def rule_and_steps(
     options: ReadOptions, steps: Sequence[Step], *, has_labels: bool
 ) -> tuple[Rule, list[Step], list[Step]]:
     """How to pair; the steps that give the measures for it; and the other steps."""
-    scorers = [step.measure or "" for step in steps if step.name == "score"]
-    rule = Rule(options, tuple(options.pairing_by or ([] if has_labels else scorers)))
+    scorers = options.scorers  # A further one must not change the pairs.
+    rule = Rule(options, tuple(options.pairing_by or (() if has_labels else scorers[:1])))
     needed = {*rule.by, *rule.on, *(scorers if options.lists_candidates else ())}
     end = max((n + 1 for n, step in enumerate(steps) if step.measure in needed), default=0)
     require(

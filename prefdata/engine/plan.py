@@ -35,7 +35,7 @@ class Census:
     `count` summarises one bucket as JSON. `share` turns all summaries into context for each bucket.
     """
 
-    count: Callable[[pa.Table], Any]
+    count: Callable[[pa.Table], Any] | None  # None if only the number of buckets is needed.
     share: Callable[[list[Any]], list[dict[str, Any]]]
     only_with: str | None = None  # A column, without which the step needs no census.
 

@@ -76,7 +76,7 @@ class Stage:
     def count(self, bucket: int, pairs: Scattered, shared: Shared, *, position: int) -> Receipt:
         table, _ = run_steps(with_ties_counted(pairs.gather()), self.steps[:position], shared, None)
         census = self.steps[position].census
-        return {"summary": census.count(table) if census else None}
+        return {"summary": census.count(table) if census and census.count else None}
 
     def process(self, bucket: int, pairs: Scattered, shared: Shared) -> Receipt:
         number, files = self.first_task + bucket, list[dict[str, Any]]()

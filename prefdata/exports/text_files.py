@@ -15,7 +15,7 @@ from prefdata.engine.executors import Resources
 from prefdata.engine.job import Result
 from prefdata.engine.lease import lease
 from prefdata.engine.outputs import require_rows, with_source_counts
-from prefdata.engine.plan import Plan
+from prefdata.engine.plan import Plan, Step
 from prefdata.engine.promises import require_promises_kept
 from prefdata.engine.questions_in import questions_in
 from prefdata.errors import PrefdataError, require
@@ -25,10 +25,12 @@ from prefdata.formats.manifest import WORK_FOLDER
 from prefdata.formats.own_files import Output, claim_output, locations_of
 from prefdata.io.opening import InputFile
 from prefdata.io.writing import write_tables
+from prefdata.reading.pairs import count_leans
 from prefdata.sources.inputs import names_among
 from prefdata.sources.peek import first_record
 from prefdata.steps.contents import contents_of
 from prefdata.support.storage import Location, StrPath
+from prefdata.support.tally import Tally
 from prefdata.table.conversation import from_stored, with_parsed_calls
 from prefdata.table.other_columns import free_name
 from prefdata.table.schema import (
@@ -42,6 +44,14 @@ from prefdata.table.schema import (
 )
 
 logger = logging.getLogger(__name__)
+
+
+def _count_lengths(table: pa.Table, tally: Tally) -> pa.Table:
+    count_leans(table, tally)
+    return table
+
+
+_COUNTING = Step("count_lengths", _count_lengths)
 
 
 def _claim(plan: Plan, out: StrPath, overwrite: bool) -> Location:
@@ -130,7 +140,7 @@ def _stage(
             table = table.rename_columns(list(names)).rename_columns({"chosen": "response"})
         return for_users(table)
 
-    with run_in_order(with_source_counts(plan), resources) as tables:
+    with run_in_order(with_source_counts(plan).then(_COUNTING), resources) as tables:
         inputs = [each.location for each in tables.inputs if isinstance(each, InputFile)]
         claim_output(name, overwrite, Output.PAIRS, inputs)
         if loaders := tables.loaders("rows", fewest_rows=1):

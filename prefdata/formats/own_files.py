@@ -28,6 +28,7 @@ class Output(enum.StrEnum):
     RESULTS = "a file of results"
     PAGE = "a page"
     FIT = "a length fit"
+    CARD = "a data card"
     PAIRS = "an output"  # Saved pairs are the user's data, and bear no mark of ours.
 
 
@@ -35,7 +36,8 @@ _TEXT_STARTS = {
     Output.RESULTS: rb'\[?\s*\{\s*"format_version": ?\d+,\s*"(model|key|resamples)":',
     Output.EXPORT: rb'\{"id":"[0-9a-f]{32}","kind":"\w+","weight":',
     Output.FIT: rb'\{"format":"prefdata-length-fit"',
-    Output.PAGE: rb"(?i)<!doctype html>",
+    Output.PAGE: rb"(?i)<!doctype html>|# What would a model learn",
+    Output.CARD: rb'---\ntask_categories: .*\ntags: \["prefdata"',
 }
 _TRL_TEXT = ["prompt", "chosen", "rejected", "chat_template_kwargs"]
 

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any
 
 import pyarrow as pa
@@ -64,6 +65,10 @@ class Shards:
     def dropped(self) -> Iterator[pa.RecordBatch]:
         """The place and reason of everything that was dropped."""
         return self._read_folder(DROPPED)
+
+    def card(self, *, examples: int = 0) -> str:
+        """A data card for the Hugging Face Hub, to save in the folder as README.md."""
+        return str(import_module("prefdata.audit.card").card_of(self, examples=examples))
 
     def _read_folder(self, name: str) -> Iterator[pa.RecordBatch]:
         for file in files_in(self, name):

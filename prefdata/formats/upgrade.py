@@ -13,7 +13,7 @@ Record = dict[str, Any]
 
 _OF_STEPS: dict[str, Record] = {
     "read": {"responses": "last", "verbatim": False, "for_scoring": False, "first_rows": None}
-    | {"ignores_labels": False, "has_a_scorer": False, "lists_candidates": False}
+    | {"ignores_labels": False, "scorers": [], "lists_candidates": False}
     | {"pairing_on": [], "pairing_by": [], "min_margin": 0.0, "pairs_per_prompt": None},
     "balance": {"on": [], "weighted": False, "max_gap": None, "within": None},
     "sample": {"size": None, "shares": None, "repeat": False, "seed": 0},

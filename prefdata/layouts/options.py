@@ -58,7 +58,7 @@ class ReadOptions(CheckedChoices):
     prompts_only: bool = False
     ignores_labels: bool = False  # Any two responses will do, since only the prompt is wanted.
     for_scoring: bool = False  # Score columns are a scorer's, and cast no doubt on the labels.
-    has_a_scorer: bool = False  # A step will score the replies, so they need no label.
+    scorers: tuple[str, ...] = ()  # Steps will add these, so the replies need no label.
     lists_candidates: bool = False  # They are left unpaired.
     first_rows: int | None = None  # Of all the inputs together. No more are read.
 
@@ -91,4 +91,4 @@ class ReadOptions(CheckedChoices):
 
     @property
     def needs_no_labels(self) -> bool:
-        return self.has_a_scorer or bool(self.pairing_by)
+        return bool(self.scorers or self.pairing_by)

@@ -89,14 +89,14 @@ def pair_of(row: Row, chosen: Any, rejected: Any, names: tuple[str, str], **rest
 
 
 def each_reply(row: Row, replies: list[Any], name: str) -> tuple[Pair, list[Conversation]]:
-    """Of two replies or more: a pair with the prompt that they share, and each as a response."""
-    first = pair_of(row, replies[0], replies[1], (name, name))
+    """A pair with the prompt that the replies share, and each of them as a response."""
+    others = [*replies[1:], replies[0]]
+    first = pair_of(row, replies[0], others[0], (name, name))
     may_be_cut = row.conventions.sides_repeat_prompt or row.conventions.names_speakers
     are_bare = all(isinstance(each, str) and not is_transcript(each) for each in replies)
     if are_bare and not may_be_cut and "prompt" in row.fields and "chat" not in row.fields:
         return first, [(Message("assistant", each),) for each in replies]
-    others = zip(replies[1:], [*replies[2:], replies[0]], strict=True)
-    pairs = [first, *(pair_of(row, *sides, (name, name)) for sides in others)]
+    pairs = [pair_of(row, *sides, (name, name)) for sides in zip(replies, others, strict=True)]
     start = min(len(pair.prompt) for pair in pairs)
     if first.may_end_at:
         raise Ambiguous(

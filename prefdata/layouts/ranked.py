@@ -35,7 +35,7 @@ def _pairs(row: Row) -> Iterator[Pair]:
     scores = _scores(row, responses)
     are_numbers = _are_numbers(row, responses)
     if scores is None or options.pairs_later:
-        require_some(len(texts))
+        require_some(len(texts) + (len(texts) == 1 and options.lists_candidates))
         columns = (_own_values(row, responses, place, "chosen") for place in range(len(texts)))
         pair, replies = each_reply(row, texts, name)
         yield from as_candidates(pair, replies, 0, scores, are_numbers=are_numbers, columns=columns)
@@ -145,13 +145,12 @@ def _scores(row: Row, responses: list[Any]) -> list[float | None] | None:
     beside = (value for value in row.record.values() if isinstance(value, list) and value)
     has_numbers = any(isinstance(value[0], int | float) for value in beside)
     if responses and (has_numbers or not named_so) and row.options.layout != "ranked":
-        if row.options.pairing_by or (row.options.has_a_scorer and not has_numbers):
+        if row.options.pairing_by or (row.options.scorers and not has_numbers):
             return None
         raise UnclearLabel(
             f"{row.name('responses')} has no scores or ranks",
             "Name them with --column scores=NAME, or as `ranks`, `order` or `winner`; or pass "
-            "--layout ranked if the responses are listed best first. To score them, use "
-            "`prefdata-train score --add` or `prefdata judge --add`",
+            "--layout ranked if the responses are listed best first",
         )
     return [float(-index) for index in range(len(responses))]
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+from xxhash import xxh3_64_hexdigest
 
 from prefdata.layouts.options import MAX_RESPONSES
 from prefdata.layouts.prompts import divided_into_trajectories
@@ -13,15 +14,17 @@ from prefdata.pairing.choices import places_in_runs, run_lengths
 from prefdata.reading.pairs import count_leans
 from prefdata.reasons import EVENED
 from prefdata.steps.user_measures import with_measure
-from prefdata.support.spans import Ints, numbers, one_array
-from prefdata.support.tally import Tally
+from prefdata.support.spans import Ints, nest, numbers, one_array
+from prefdata.support.tally import FILE, LINE, ROW, Tally
 from prefdata.table.measures import gaps_of, paired_columns, with_word_counts
 from prefdata.table.schema import (
     CANDIDATE_IN,
     CONVERSATION_COLUMNS,
     ORDER,
+    PAIR_KEY,
     PAIRS_OF_ROW,
     SCORE_LEAD,
+    SCORED_AMONG,
     Messages,
     messages_column,
     with_column,
@@ -116,11 +119,15 @@ def _account(
     tally.rows_out += int(wins.sum())
     tally.count("added", "further_pairs_of_a_row", (wins - 1).clip(0).sum())
     tally.count("set_aside", "part_of_another_rows_pair", ((wins == 0) & (losses > 0)).sum())
-    is_unused = np.zeros(len(table), bool)
-    is_unused[firsts] = wins + losses == 0
-    unused = {reason: marked & is_unused for reason, marked in reasons.items()}
-    details = [TOO_MANY if each else None for each in reasons["bad_row"].tolist()]
-    tally.record_all(table, unused | {"not_in_a_ranked_pair": is_unused}, details)
+    is_unused = wins + losses == 0
+    unused = {reason: marked[firsts] & is_unused for reason, marked in reasons.items()}
+    details = [TOO_MANY if each else None for each in reasons["bad_row"][firsts].tolist()]
+    order = np.lexsort((numbers(table[ORDER]), rows))
+    replies = Messages(table["chosen"].take(order[is_unused[rows[order]]]))
+    sizes = np.bincount(rows, Messages(table["chosen"]).sizes).astype(np.int64) * is_unused
+    of_rows = table.select([FILE, LINE, ROW, "prompt"]).take(firsts)
+    of_rows = of_rows.append_column("chosen", nest(replies.flat, sizes))  # All of a row's replies.
+    tally.record_all(of_rows, unused | {"not_in_a_ranked_pair": is_unused}, details)
 
 
 def as_rows(table: pa.Table, tally: Tally) -> pa.Table:
@@ -130,7 +137,14 @@ def as_rows(table: pa.Table, tally: Tally) -> pa.Table:
     tally.rows_out += len(table)
     tally.count("added", "further_replies_of_a_row", len(table) - rows)
     tally.count("figures", "left_unpaired", len(table))
-    gone = [*names.values(), *(f"rejected_{name}" for name in names.values())]
+    gone = [
+        "score",
+        SCORED_AMONG,
+        *names.values(),
+        *(f"rejected_{name}" for name in names.values()),
+    ]
     table = table.select([n for n in table.column_names if n not in gone]).rename_columns(names)
+    groups = (xxh3_64_hexdigest(key.encode()) for key in table[PAIR_KEY].to_pylist())
+    table = with_column(table, SCORED_AMONG, pa.array(groups, pa.string()))
     labels = pa.array(numbers(table[SCORE_LEAD]), from_pandas=True)
     return with_column(table, "score", labels) if labels.null_count < len(labels) else table

@@ -23,6 +23,7 @@ from prefdata.table.schema import (
     PAIRS_OF_ROW,
     PROMPT_MAY_END_AT,
     SCORE_LEAD,
+    SCORED_AMONG,
     SCORED_BY,
     messages_column,
 )
@@ -100,7 +101,11 @@ def _reply_columns(binding: Binding) -> dict[str, str]:
     """Where a row holds one reply, each of its columns is that reply's."""
     is_the_score = binding.fields.get("score") == Field("score")
     names = (name for name in binding.others if not (name == "score" and is_the_score))
-    return {f"chosen_{reply_column(name)}": name for name in names if name != SCORED_BY}
+    return {
+        f"chosen_{reply_column(name)}": name
+        for name in names
+        if name not in (SCORED_BY, SCORED_AMONG)
+    }
 
 
 def _as_columns(

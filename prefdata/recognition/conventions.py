@@ -237,15 +237,15 @@ def _styles(sample: Sample) -> Sample:
 
 
 def _scored_candidates(sample: Sample) -> Sample:
-    """Replies that a scorer was added to go by their label, or with none, by that scorer."""
+    """Replies that a scorer was added to go by their label, or with none, by the first."""
     first = sample.records[0]
     if not (isinstance(first.get(SCORED_BY), str) and "response" in first):
         return sample
-    if sample.is_given("rank"):
-        return sample
-    return sample.with_columns(
-        score="score" if "score" in first else first[SCORED_BY].split(",")[0]
-    )
+    scorer, given = first[SCORED_BY].split(",")[0], sample.given
+    if sample.is_given("rank") or "score" in first:
+        return sample if sample.is_given("rank") else sample.with_columns(score="score")
+    is_no_label = given.lists_candidates or scorer in given.scorers or given.pairing_by
+    return sample if is_no_label else sample.with_columns(score=scorer)
 
 
 def _lone_outputs(sample: Sample) -> Sample:

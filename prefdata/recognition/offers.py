@@ -15,12 +15,18 @@ from prefdata.support.terminal import one_line
 _MOST_OFFERS = 6
 _MOST_STEPS = 3  # Such as the responses, then their prompt, then what the label means.
 _SHOWN_COLUMNS = 10
+_TO_SCORE = (
+    "If nothing says which is best, score them first: with `prefdata-train score --add`, with "
+    "`prefdata judge --add`, or by calling score() right after read()."
+)
 
 
 def refusal(concern: Concern, sample: Sample) -> str:
     found = _shown(concern.record or sample.records[0])
     which = "That row" if concern.record else "Its first row"
-    return " ".join([f"{concern.cause}. {which} holds {found}.", *_remedies(concern, sample)])
+    scoring = [_TO_SCORE] if "no scores" in concern.cause else []
+    cause = f"{concern.cause}. {which} holds {found}."
+    return " ".join([cause, *scoring, *_remedies(concern, sample)])
 
 
 def warning(concern: Concern, sample: Sample) -> str:

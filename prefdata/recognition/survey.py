@@ -62,7 +62,7 @@ def survey(name: str, kind: str, batch: pa.RecordBatch, options: ReadOptions) ->
         places = [f"line {row.line}" if row.line else f"row {row.index + 1}" for row in at_fault]
         raise PrefdataError(f"{', '.join([name, *places])}: {offers.refusal(concern, sample)}")
     first = sample.records[0]
-    used = used_columns(sample)
+    used = used_columns(sample) | {name: name for name in options.pairing_by if name in first}
     idle = (role for role in sample.fields if role not in used)
     others = (each.name for each in (*sample.contents_of(*idle), *sample.unused))
     others = (name for name in others if name in first or not name.startswith("metadata."))

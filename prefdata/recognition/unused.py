@@ -102,7 +102,11 @@ def _unused_labels(sample: Sample) -> Iterator[Concern]:
     are_for_a_report = sample.given.for_scoring  # Which says what scores it takes.
     deciding = _deciding(sample)
     idle = sample.contents_of(*_VERDICT_ROLES)
-    silent = (*deciding, *(sample.known.restatements if sample.known else ()))
+    silent = (
+        *deciding,
+        *sample.given.pairing_by,
+        *(sample.known.restatements if sample.known else ()),
+    )
     others = [
         each
         for each in (*idle, *sample.unused)
@@ -115,7 +119,7 @@ def _unused_labels(sample: Sample) -> Iterator[Concern]:
     ]
     if others:
         names = ", ".join(f"`{each.name}`" for each in others[:6])
-        by = " and ".join(f"`{name}`" for name in deciding)
+        by = " and ".join(f"`{name}`" for name in deciding) or "the scorer"
         yield Concern(
             f"the preference is taken from {by}. These labels or scores are not used: {names}",
             _other_verdicts(sample, others),
@@ -264,7 +268,9 @@ def _other_verdicts(sample: Sample, others: list[Contents]) -> Iterator[Guess]:
         yield guess("pairs with equal scores are ties", chosen_score=a.name, rejected_score=b.name)
     for each in others:
         condition = f"`{each.name}` should decide"
-        if sample.layout == "ranked" and each.all_are(lambda value: isinstance(value, list)):
+        if sample.layout == "rated":
+            yield guess(condition, **{"rank" if each.is_named_as_rank else "score": each.name})
+        elif sample.layout == "ranked" and each.all_are(lambda value: isinstance(value, list)):
             yield guess(condition, **{"ranks" if each.is_named_as_rank else "scores": each.name})
         elif each.is_label and not each.is_named_as_worse:
             yield guess(condition, **_as_two_responses(sample), winner=each.name)

@@ -26,7 +26,7 @@ from prefdata.reports.inputs import Inputs, read_inputs
 from prefdata.reports.reply_styles import of_replies, reply_measures
 from prefdata.reports.result import Report
 from prefdata.reports.rewards import RewardFigures
-from prefdata.reports.verdict import gravest
+from prefdata.reports.verdict import gravest, lean_of
 from prefdata.stats.parts import Rows
 from prefdata.stats.resampling import RESAMPLES, Figures, Resampler
 from prefdata.support.arguments import checked
@@ -92,6 +92,9 @@ def _figures(inputs: Inputs, seed: int, on: list[str]) -> dict[str, Any]:
 
     metrics = metrics_of(measured, METRICS)
     biases = length_biases(scorers, metrics)
+    for model in set(inputs.self_labelled) & metrics.get("picks_longer_raw", {}).keys():
+        # On its own labels, the balanced rate is a half whatever its taste.
+        biases[model] = {"words": lean_of(metrics["picks_longer_raw"][model]) or "unclear"}
     styles = styles_of(pairs, asked_for)
     return {
         "format_version": FORMAT_VERSION,
@@ -99,6 +102,7 @@ def _figures(inputs: Inputs, seed: int, on: list[str]) -> dict[str, Any]:
         "seed": seed,
         "length_bias": {name: gravest(each.values()) for name, each in biases.items()},
         "length_bias_by_measure": biases,
+        **({"self_labelled": inputs.self_labelled} if inputs.self_labelled else {}),
         **of_styles(scorers, styles, resampler),
         "reply_styles": of_replies(inputs.generations, asked_for, resampler),
         "sources": of_sources(pairs, list(models), styles, resampler, inputs.notes),

@@ -49,6 +49,7 @@ class Inputs:
     runs: dict[str, list[dict[str, Any]]]
     resampler: Resampler
     notes: list[str]
+    self_labelled: list[str]  # Added scorers that agree with every label.
 
 
 def read_inputs(files: Sequence[tuple[str | None, Any]], seed: int, scratch: Path) -> Inputs:
@@ -74,11 +75,12 @@ def read_inputs(files: Sequence[tuple[str | None, Any]], seed: int, scratch: Pat
         facts = pl.concat(evalsets, how="diagonal_relaxed").unique("key", keep="first")
 
     notes: list[str] = []
+    self_labelled: list[str] = []
     line_ups, spill = {kind: LineUp(kind) for kind in COLUMNS}, Spill(scratch)
     held = {kind: [line_up.identified(no_rows(kind))] for kind, line_up in line_ups.items()}
     for number, (name, source) in enumerate(results, 1):
         label = name or ("scores" if len(results) == 1 else f"scores {number}")
-        found = _results_in(source, label, bool(evalsets), notes)
+        found = _results_in(source, label, bool(evalsets), notes, self_labelled)
         for kind, rows in checked_rows(found, name, facts, notes):
             (spill.add if kind == "scores" else held[kind].append)(line_ups[kind].identified(rows))
     generations, verdicts = (
@@ -111,14 +113,16 @@ def read_inputs(files: Sequence[tuple[str | None, Any]], seed: int, scratch: Pat
         for part in replies * (name == GENERATED)
     ]
     frames = (pl.concat([replies[0].clear(), *in_order]), final(generations), final(verdicts))
-    return Inputs(Rows(pairs), scored, *frames, runs, resampler, notes)
+    return Inputs(Rows(pairs), scored, *frames, runs, resampler, notes, self_labelled)
 
 
-def _results_in(source: Any, label: str, has_sets: bool, notes: list[str]) -> Iterable[Results]:
+def _results_in(
+    source: Any, label: str, has_sets: bool, notes: list[str], self_labelled: list[str]
+) -> Iterable[Results]:
     """`label` stands for the name of what is no file."""
     is_file = isinstance(source, str | os.PathLike)
     if not is_data(source) or holds_plain_scores(first_record(source), has_sets):
-        return plain_scores(source, os.fspath(source) if is_file else label, notes)
+        return plain_scores(source, os.fspath(source) if is_file else label, notes, self_labelled)
     if is_file:
         return read_results_in_parts(source, checking.ROWS_AT_ONCE)
     return [results_of(label, table_of(source))]

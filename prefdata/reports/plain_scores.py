@@ -39,7 +39,9 @@ def holds_plain_scores(record: Mapping[str, Any], has_sets: bool) -> bool:
     return not is_of_a_set and (roles >= {*SIDES, *_SCORES} or SCORED_BY in record)
 
 
-def plain_scores(source: Any, name: str, notes: list[str]) -> Iterator[Results]:
+def plain_scores(
+    source: Any, name: str, notes: list[str], self_labelled: list[str]
+) -> Iterator[Results]:
     plan = as_given(source, "report")
     named = tuple((role, column) for role, column in plan.options.columns if column)
     options = ReadOptions(columns=named, word_counter=plan.options.word_counter)
@@ -55,9 +57,8 @@ def plain_scores(source: Any, name: str, notes: list[str]) -> Iterator[Results]:
             listed = ", ".join(f"{why}: {count:,}" for why, count in dropped.items())
             notes.append(f"{name}: some of its {read['in']:,} rows gave no pair ({listed}).")
         figures = tables.result.counts[-1]["figures"]
-        notes += (
-            f"{name}: {key.removeprefix(_AGREEING)} agrees with every label. If the labels are its "
-            "own, its accuracy says nothing."
+        self_labelled += (
+            key.removeprefix(_AGREEING)
             for key, count in figures.items()
             if key.startswith(_AGREEING) and count == tables.result.counts[-1]["in"]
         )

@@ -54,7 +54,21 @@ def verdicts(report: ReportJson) -> list[Card]:
         lines: list[tuple[Tone, str]] = [("plain", quality), ("plain", explanation)]
         return Card(model, BIAS[bias], _TONES.get(bias, "plain"), [*lines, *_styles(report, model)])
 
-    return [one(*entry) for entry in report["length_bias"].items()]
+    def of_its_own_labels(model: str, bias: str) -> Card:
+        lines: list[tuple[Tone, str]] = [
+            ("plain", "It agrees with every label. If the labels are its own, no accuracy counts."),
+            (
+                "plain",
+                f"Picks the longer reply in {report['metrics'][RATES[1]][model]['value']:.0%} of the pairs.",
+            ),
+        ]
+        return Card(model, BIAS[bias], _TONES.get(bias, "plain"), lines)
+
+    own = set(report.get("self_labelled", ())) & report["metrics"].get(RATES[1], {}).keys()
+    return [
+        (of_its_own_labels if model in own else one)(model, bias)
+        for model, bias in report["length_bias"].items()
+    ]
 
 
 def length_changes(report: ReportJson) -> list[Card]:

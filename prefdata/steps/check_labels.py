@@ -10,9 +10,9 @@ from prefdata.formats.packs import SIDES
 from prefdata.steps.settings import CheckSettings
 from prefdata.support.spans import Floats, Mask, numbers
 from prefdata.support.tally import Tally
-from prefdata.table.measures import gaps_of, word_counts
+from prefdata.table.measures import gaps_of, paired_columns, word_counts
 from prefdata.table.other_columns import conform, unify
-from prefdata.table.schema import SCORE_LEAD, with_column, with_identity
+from prefdata.table.schema import SCORE_LEAD, strings, with_column, with_identity
 
 
 def margins_of(table: pa.Table, scorers: Sequence[str]) -> Floats:
@@ -75,8 +75,17 @@ def _flipped(table: pa.Table, flips: Mask) -> pa.Table:
     others = {name: other for name, other in others.items() if other in names}
     turned = table.filter(flips).rename_columns(others | {b: a for a, b in others.items()})
     turned = with_identity(turned)
+    for name in (each for each in paired_columns(table) if _is_the_chosen_sides(table, each)):
+        turned = with_column(turned, name, turned[f"chosen_{name}"])
     if SCORE_LEAD in names:
         turned = with_column(turned, SCORE_LEAD, -numbers(turned[SCORE_LEAD]))
     schema = unify([table.schema, turned.schema])
     both = pa.concat_tables([conform(table, schema), conform(turned, schema)])
     return both.take(np.where(flips, len(table) + flips.cumsum() - 1, np.arange(len(table))))
+
+
+def _is_the_chosen_sides(table: pa.Table, name: str) -> bool:
+    """Where rows held one reply, a pair has its chosen row's columns under their own names too."""
+    return name in table.column_names and strings(table[name]).equals(
+        strings(table[f"chosen_{name}"])
+    )

@@ -6,11 +6,12 @@ import pyarrow as pa
 
 from prefdata.formats.packs import SIDES
 from prefdata.steps.settings import CleanSettings
-from prefdata.support.spans import Mask, numbers, owners_of
+from prefdata.support.spans import Ints, Mask, numbers, owners_of
 from prefdata.support.tally import Tally
 from prefdata.table.measures import are_blank, word_counts
 from prefdata.table.schema import (
     SCORE_LEAD,
+    TRIMMED,
     VERBATIM,
     Messages,
     flagged,
@@ -36,18 +37,31 @@ def drop_unusable(table: pa.Table, tally: Tally, settings: CleanSettings) -> pa.
 
 
 def _with_trimmed_replies(table: pa.Table, tally: Tally) -> pa.Table:
-    is_changed, may_change = np.zeros(len(table), bool), ~flagged(table, VERBATIM)
-    for side in SIDES:
+    bits, may_change = np.zeros(len(table), np.int8), ~flagged(table, VERBATIM)
+    for number, side in enumerate(SIDES):
         messages = Messages(table[side])
         owners, texts = owners_of(messages.sizes), strings(messages.contents)
         places = np.flatnonzero(messages.padded() & may_change[owners])
         if len(places):
-            new = pl.Series(map(trimmed, texts.gather(places)))
-            is_changed[owners[places[mask_of(new != texts.gather(places))]]] = True
+            old = texts.gather(places)
+            new = pl.Series(map(trimmed, old))
+            ends = old.str.strip_chars_end() != new, old.str.strip_chars_end() != old
+            for end, is_trimmed in enumerate(ends):
+                bits[owners[places[mask_of(is_trimmed)]]] |= 1 << 2 * end + number
             contents = texts.scatter(places, new).to_arrow()
             table = with_column(table, side, messages.with_contents(contents))
-    tally.count("changed", "white_space_around_a_reply", is_changed.sum())
-    return with_identity(table) if is_changed.any() else table
+    tally.count("changed", "white_space_around_a_reply", np.count_nonzero(bits))
+    return with_identity(with_column(table, TRIMMED, bits | _bits(table))) if bits.any() else table
+
+
+def _bits(table: pa.Table) -> Ints:
+    is_known = TRIMMED in table.column_names
+    return numbers(table[TRIMMED].fill_null(0)) if is_known else np.zeros(len(table), np.int8)
+
+
+def trimmed_ends(table: pa.Table) -> Mask:
+    """Where cleaning took white space away, as [start or end, sides, rows]."""
+    return (_bits(table) >> np.arange(4)[:, None] & 1).astype(bool).reshape(2, len(SIDES), -1)
 
 
 def _are_identical(table: pa.Table) -> Mask:

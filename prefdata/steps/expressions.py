@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import product
 from typing import Any, cast
 
 import numpy as np
@@ -16,7 +17,9 @@ from prefdata.steps.functions import RowFunction
 from prefdata.support.spans import numbers, one_array, owners_of
 from prefdata.support.tally import Tally
 from prefdata.table.conversation import LENGTHS
+from prefdata.table.flaws import FLAWS
 from prefdata.table.measures import FORMATTING, Replies, measured, with_word_counts, word_counts
+from prefdata.table.phrases import Phrase
 from prefdata.table.questions import question_hashes
 from prefdata.table.schema import (
     CONVERSATION_COLUMNS,
@@ -36,6 +39,7 @@ Expression = pl.Expr | RowFunction
 
 # Views that spare an expression from reaching into message lists. A map may assign to them.
 TEXT_VIEWS = {f"{name}_text": name for name in CONVERSATION_COLUMNS}
+_REPLY_VIEWS = [f"{side}_text" for side in SIDES]
 _WORD_VIEWS = {f"{side}_words" for side in SIDES}
 # A bare column on either side of <, <=, > or >=, as polars prints an expression.
 _ORDERED_COLUMNS = re.compile(r'\(col\("([^"]+)"\)\) (?=[<>])|[<>]=? \(col\("([^"]+)"\)\)')
@@ -55,6 +59,11 @@ def row_expression(expression: Any, name: str | None = None) -> Expression:
         f"not {expression!r}.",
     )
     return parsed.alias(name) if name else parsed
+
+
+def removing(phrase: str) -> list[pl.Expr]:
+    """For a map that takes an opener or a closer out of both replies."""
+    return [Phrase.of(phrase).removed_from(pl.col(name)).alias(name) for name in _REPLY_VIEWS]
 
 
 def runs_python(expressions: Sequence[Expression]) -> bool:
@@ -137,7 +146,7 @@ def _called(table: pa.Table, expression: Expression, side: str) -> list[pl.Serie
     """A function gets a pair as a dict; or with a `side`, the text of that reply's answer."""
     if not isinstance(expression, RowFunction):
         return _evaluated(table, [expression], side)
-    every = {f"{each}_{name}" for each in SIDES for name in FORMATTING}
+    every = {f"{each}_{name}" for each in SIDES for name in (*FORMATTING, *FLAWS)}
     given = Replies(table[side]).answer if side else _views(table, every)
     return expression.columns(given.to_pylist(), table)
 
@@ -181,6 +190,9 @@ def _views(table: pa.Table, used: set[str]) -> pa.Table:
         for side, counts in zip(SIDES, sides, strict=True):
             if (name := f"{side}_{measure}") in _WORD_VIEWS or name not in views.column_names:
                 views = with_column(views, name, counts.astype(np.int32))
+    for side, (flaw, marked) in product(SIDES, FLAWS.items()):
+        if (name := f"{side}_{flaw}") in used and name not in views.column_names:
+            views = with_column(views, name, marked(Replies(table[side])))
     return views
 
 

@@ -19,7 +19,7 @@ from prefdata.table.questions import hashes_of, question_hashes, shorter_questio
 from prefdata.table.schema import QUESTION_AS_READ, Messages, strings
 from prefdata.table.words import HAN_OR_KANA, UNSPACED
 
-_N = 8
+_N, _MANY_PROMPTS = 8, 16
 _WORD = rf"[{HAN_OR_KANA}{UNSPACED}]|[\w--[{HAN_OR_KANA}{UNSPACED}]]+"
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -42,10 +42,13 @@ class Tested(NamedTuple):
         return context
 
 
-def tested_question(table: pa.Table, tests: Ints | None = None, **known: Ints) -> Ints:
-    """For each pair, the hash of a test question that it asks, or is near to; or else 0."""
+def tested_question(table: pa.Table, tests: Ints, **known: Ints) -> tuple[Ints, Ints]:
+    """For each pair, the hash of a test question that it asks; and of one that it is near to.
+
+    With none, that is 0.
+    """
     same = _same_question(table, **known)
-    return same if tests is None else np.where(same > 0, same, _overlapped_question(table, tests))
+    return same, np.where(same > 0, same, _overlapped_question(table, tests))
 
 
 def drop_tested(
@@ -80,12 +83,8 @@ def _overlapped_question(table: pa.Table, tests: Ints) -> Ints:
     rows, known = owners_of(prompts.sizes)[is_user][turns[known >= 0]], known[known >= 0]
 
     overlaps = np.zeros(len(table), np.uint64)
-    verdicts: dict[bytes, int] = {}  # Many rows share no more than one stock phrase.
     for start, stop in pairwise([*np.flatnonzero(np.diff(rows, prepend=-1)), len(rows)]):
-        shared = np.unique(known[start:stop])
-        if (key := shared.tobytes()) not in verdicts:
-            verdicts[key] = index.one_mostly_of(shared)
-        overlaps[rows[start]] = verdicts[key]
+        overlaps[rows[start]] = index.one_mostly_of(np.unique(known[start:stop]))
     return overlaps
 
 
@@ -98,7 +97,11 @@ class _Index:
         self._grams, counts = np.unique(grams, return_counts=True)
         by_gram = starts[np.argsort(grams)].astype(np.int32)
         self._starts = Spans(by_gram, offsets_of(counts)[:-1], counts)
-        self._prompt_at = owners_of(self._words)
+        self._prompt_at, self._is_stock = owners_of(self._words), counts > _MANY_PROMPTS
+        gram_at = np.full(self._words.sum(), -1, np.int32)
+        gram_at[starts] = np.searchsorted(self._grams, grams)
+        self._of_prompts = Spans(gram_at, offsets_of(self._words)[:-1], self._words)
+        self._by_stock_alone = functools.lru_cache(1 << 16)(self._covered_by)
 
     def find(self, grams: Ints) -> Ints:
         """Each one's number, or -1."""
@@ -108,11 +111,26 @@ class _Index:
         return np.where(is_known, places, -1)
 
     def one_mostly_of(self, grams: Ints) -> int:
-        starts = np.sort(self._starts[grams].flatten())
+        """A stock instruction is in every test prompt, so it is followed through them only once."""
+        is_stock = self._is_stock[grams]
+        found = self._by_stock_alone(grams[is_stock].tobytes())
+        if not is_stock.all():
+            prompts = np.unique(self._prompt_at[self._starts[grams[~is_stock]].flatten()])
+            own = self._of_prompts[prompts]
+            places = np.arange(own.sizes.sum()) + (own.starts - offsets_of(own.sizes)[:-1]).repeat(
+                own.sizes
+            )
+            found = found + self._covered(places[np.isin(own.flatten(), grams)])
+        return int(self._hashes[min(found)]) if found else 0
+
+    def _covered_by(self, grams: bytes) -> list[int]:
+        return self._covered(np.sort(self._starts[np.frombuffer(grams, np.int64)].flatten()))
+
+    def _covered(self, starts: Ints) -> list[int]:
+        """The first prompt, if any, of which the 8-grams at these places cover over half."""
         newly_covered = np.minimum(_N, np.diff(starts, prepend=-_N))
         prompts, owners = np.unique(self._prompt_at[starts], return_inverse=True)
-        found = prompts[2 * np.bincount(owners, newly_covered) > self._words[prompts]]
-        return int(self._hashes[found[0]]) if len(found) else 0
+        return list(prompts[2 * np.bincount(owners, newly_covered) > self._words[prompts]][:1])
 
 
 _index = functools.lru_cache(maxsize=2)(_Index)

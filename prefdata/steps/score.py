@@ -11,7 +11,7 @@ from prefdata.support.spans import Floats, Mask
 from prefdata.support.tally import Tally
 from prefdata.support.terminal import Progress
 from prefdata.table.measures import are_blank
-from prefdata.table.schema import are_candidates, rows_of_sides
+from prefdata.table.schema import are_candidates, rows_of_sides, scorers_in
 
 
 class Scorer(Protocol):
@@ -28,4 +28,6 @@ def add_scores(
     wanted[0] &= ~(are_candidates(table) & are_blank(table, "chosen"))
     scores = scorer.scores(table, wanted, tally, progress)
     tally.count("figures", "no_score", (wanted & np.isnan(scores)).sum())
-    return with_measure(table, tally, measure, scores)
+    older = [f"{side}_{measure}" for side in SIDES if measure in scorers_in(table)]
+    tally.count("changed", "scored_again", len(table) * bool(older))
+    return with_measure(table, tally, measure, scores, taken_from=older)

@@ -20,6 +20,7 @@ from prefdata.support.tally import Tally, place_of
 from prefdata.table.conversation import OF_A_SIDE
 from prefdata.table.measures import MEASURES, as_numbers
 from prefdata.table.other_columns import free_name
+from prefdata.table.phrases import WRITTEN, Phrase
 from prefdata.table.schema import ORDER, are_candidates, rows_of_sides, weights_of, with_column
 
 logger = logging.getLogger(__name__)
@@ -41,6 +42,8 @@ def require_name(name: str) -> None:
 def parsed_measure(name: str, definition: Definition) -> tuple[Expression, ...]:
     """One expression of a reply, or one for each side."""
     require_name(name)
+    if isinstance(definition, str) and WRITTEN.fullmatch(definition):
+        definition = pl.col("text").str.contains(Phrase.of(definition).pattern)
     if isinstance(definition, pl.Expr | str) or callable(definition):
         return (row_expression(definition, name),)
     sides = [f"{side}_{name}" for side in SIDES] if definition is None else definition

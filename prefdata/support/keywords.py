@@ -22,10 +22,14 @@ _OF_READING = (
 )
 _ELSEWHERE = {
     **{key: f"{key}(%s)" for key in ("exclude_prompts", "near_duplicates")},
-    **{key: f"{key}(%s)" for key in ("filter", "map", "weight", "measure", "check_labels")},
+    **{
+        key: f"{key}(%s)"
+        for key in ("filter", "map", "remove", "weight", "measure", "check_labels")
+    },
     **{key: f"read(..., {key}=%s)" for key in _OF_READING},
     "column": "read(..., columns=%s)",
     "base_url": "Server(base_url=%s)",
+    "details": "details()%.0s",
     "add": "pairs.score(server, name=%s)",
     "eval_fraction": "split(eval=%s)",
     "sft_fraction": "split(sft=%s)",

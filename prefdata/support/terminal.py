@@ -5,11 +5,12 @@ import errno
 import logging
 import os
 import re
+import shlex
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from prefdata.errors import PrefdataError
 from prefdata.support.keywords import in_a_command
@@ -45,6 +46,14 @@ def _spelled_out(match: re.Match[str]) -> str:
     return match[0].encode("unicode_escape").decode()
 
 
+def for_a_shell(words: Iterable[str]) -> str:
+    """As `shlex.join`, but a word such as has:I'm is easier to read in double quotes."""
+    return " ".join(
+        f'"{word}"' if "'" in word and not re.search(r'["$`!\\]', word) else shlex.quote(word)
+        for word in words
+    )
+
+
 def os_problem(error: OSError) -> str:
     """The cause and the remedy, without the system's numbers."""
     cause = os.strerror(error.errno).lower() if error.errno else str(error).rstrip(".")
@@ -72,7 +81,7 @@ def run_command(command: Callable[[], object], *, interrupted: str = "Interrupte
         logger.setLevel(logging.INFO)
     try:
         with in_a_command():
-            command()
+            status = command()
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -88,7 +97,7 @@ def run_command(command: Callable[[], object], *, interrupted: str = "Interrupte
     except KeyboardInterrupt:
         print(interrupted, file=sys.stderr)
         return 130
-    return 0
+    return status if isinstance(status, int) else 0
 
 
 @contextlib.contextmanager

@@ -44,6 +44,7 @@ ADDRESS_DIGITS = 12  # Of a pair's key, which say where it meets its duplicates.
 SCORE_LEAD = "__score_lead"  # The chosen side's score less the other's. NaN if either has none.
 IS_TIE, TIE_VOTES = "__is_tie", "__tie_votes"  # See `steps/votes.py`.
 VERBATIM = "__verbatim"  # True for text that must stay as it is.
+TRIMMED = "__trimmed"  # A bit for each end of each side from which cleaning took white space.
 QUESTION = "__question"  # Its hash, once a step has worked that out.
 PROMPT_MAY_END_AT = "__prompt_may_end_at"  # Of `JOINTS`, where a prompt's end was guessed.
 SAVED_MAY_END_AT = "prompt_may_end_at"  # The same, in a file of text pairs.
@@ -54,6 +55,7 @@ PAIRS_OF_ROW = "__pairs_of_row"  # How many its row gave. Absent or null where r
 PROMPT_GROUP = "__prompt_group"  # What `split` goes by, for a prompt that has near duplicates.
 CANDIDATE_IN = "__candidate_in"  # Tells its row from all others. Null for a pair.
 SCORED_BY = "scored_by"  # In a file: the names of the scorers that were added, with commas between.
+SCORED_AMONG = "scored_among"  # Beside it: equal for the replies that may be paired.
 # `ORDER` is a piece's number; below these bits, a place in it; and below those, for the pairs in
 # which one candidate is chosen, the rank of the other.
 PIECE_BITS, RANK_BITS = 40, 8
@@ -62,7 +64,7 @@ COUNTS = {f"{side}_{name}": f"__{side}_{name}" for name in COUNTED for side in S
 BOOKKEEPING = (
     *(FILE, LINE, ROW, ORDER, PAIR_KEY, PAIRS_OF_ROW, SCORE_LEAD, TIE_VOTES, VERBATIM),
     *(QUESTION, QUESTION_AS_READ, PROMPT_MAY_END_AT, PROMPT_GROUP, LEANS, ARE_CUT_ALIKE),
-    *(CANDIDATE_IN, *COUNTS.values()),
+    *(CANDIDATE_IN, TRIMMED, *COUNTS.values()),
 )
 RESERVED = frozenset(("id", "tools", *CONVERSATION_COLUMNS, *AUGMENTED_COLUMNS, *BOOKKEEPING))
 

@@ -107,7 +107,7 @@ def test_faults_and_shared_prompts(faulty, tmp_path):
     }
     assert (figures["rows"], figures["pairs"]) == (len(rows), len(rows) - 7)
     overlap = {"name": str(held_out), "prompts": 3, "shared_prompts": 2, "pairs": 3}
-    assert figures["eval_sets"] == [overlap]
+    assert figures["eval_sets"][0].items() >= overlap.items()
     excluded = prefdata.read(rows).clean().dedup().exclude_prompts(held_out).counts()[-1]
     assert excluded["dropped"] == {"prompt_in_eval_set": 3}
     assert "shares prompts with 3 pairs" in " ".join(figures["advice"])
@@ -215,8 +215,12 @@ def test_the_advised_commands_read_the_input_as_it_was_inspected(
     ]
     columns = ("--column=prompt=q", "--column=chosen=good", "--column=rejected=bad")
     flags = (*columns, "--tokenizer", tokenizer, "--max-length", 300)
-    printed = run(capsys, "inspect", saved(rows, tmp_path / "my pairs.jsonl"), *flags).out
+    printed = run(
+        capsys, "inspect", saved(rows, tmp_path / "my pairs.jsonl"), *flags, "--details"
+    ).out
     lines = [shlex.split(line) for line in printed.splitlines() if line.startswith("    prefdata")]
+    shards, text, *lines = lines
+    assert shards == lines[0] and "--max-length" not in text and "prompt=q" in text
     assert [line[1] for line in lines] == ["prepare", "fit"] * 2 and remedy in lines[2]
     for prepare, fit in (lines[:2], lines[2:]):
         run(capsys, *prepare[1:])
@@ -250,14 +254,14 @@ def test_advice_follows_the_figures(tokenizer):
 )
 def test_data_with_nothing_to_measure(tokenizer, row, said):
     inspection = prefdata.inspect([row | {"prompt": "Q"}], tokenizer=tokenizer, by="file")
-    assert said in str(inspection)
+    assert said in str(inspection.details())
     assert said in inspection.html()
     assert json.loads(json.dumps(inspection.figures, allow_nan=False)) == inspection.figures
 
 
 def test_data_cannot_steer_the_terminal(tmp_path, capsys):
     rows = pairs(40, longer=1, source="\x1b[2J\nAdvice") + pairs(40, longer=0, source="[red]\u202e")
-    out = run(capsys, "inspect", saved(rows, tmp_path / "in.jsonl")).out
+    out = run(capsys, "inspect", saved(rows, tmp_path / "in.jsonl"), "--details").out
     assert "\\x1b[2J Advice" in out
     assert "[red]\\u202e" in out
     assert out.replace("\n", "").isprintable()

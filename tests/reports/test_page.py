@@ -24,7 +24,8 @@ def report(tmp_path, tokenizer, capsys):
 def test_the_page_shows_the_figures_and_keeps_data_as_text(report, open_page):
     path, figures = report
     page, words = open_page(path), figures["measures"]["words"]
-    assert texts(page, ".headline")[:2] == ["140", f"{words['share']:.1%}"]
+    assert "length" in texts(page, ".headline")[0]
+    assert f"{words['share']:.1%}" in " ".join(texts(page, ".lead"))
     assert texts(page, "#advice li") == figures["advice"]
     assert texts(page, "#faults tbody tr")[1] == "Dropped: duplicates-1repeat an earlier pair"
     assert texts(page, "#faults tbody td")[-3:] == ["4", "4", "4"]

@@ -120,7 +120,7 @@ def test_what_would_mislead_is_said(rows, toy_tokenizer, tmp_path):
     assert "nearly always" not in advice(pairs)
     assert "commonest reason" not in advice(pairs.sample(100))
     pairs.split(0.5)[0].balance().tokenize(toy_tokenizer).pack().write(tmp_path / "shards")
-    of_folder = advice(tmp_path / "shards")
+    of_folder = advice(prefdata.read(tmp_path / "shards"))
     assert "neither balanced nor cut" in of_folder and "prefdata prepare" not in of_folder
 
 
@@ -183,7 +183,7 @@ def test_the_command_weighs_pairs_by_a_column(rows, tmp_path, capsys):
     repeated = [row for row in trusted for _ in range(row["trust"])]
     assert share == pytest.approx(share_with_more(repeated, "bold"))
     assert share != pytest.approx(share_with_more(trusted, "bold"))
-    printed = repr(prefdata.inspect(prefdata.read(trusted).weight("trust")))
+    printed = repr(prefdata.inspect(prefdata.read(trusted).weight("trust")).details())
     assert "are by weight" in printed and "would change the weights" in printed
 
 
@@ -191,7 +191,7 @@ def test_a_source_that_lacks_a_measure_is_not_called_equal_in_it(rows):
     toned = [row | {"chosen_tone": 1, "rejected_tone": 0} for row in rows[:50]]
     blank = [row | {"chosen_tone": None, "rejected_tone": None} for row in rows[50:100]]
     pairs = prefdata.mix({"toned": prefdata.read(toned), "blank": prefdata.read(blank)})
-    assert re.search(r"blank .*no values", repr(prefdata.inspect(pairs.measure("tone"))))
+    assert re.search(r"blank .*no values", repr(prefdata.inspect(pairs.measure("tone")).details()))
 
 
 def test_a_mix_that_repeats_is_audited_as_it_will_be_trained_on():

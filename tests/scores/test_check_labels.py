@@ -113,3 +113,12 @@ def test_it_mends_flipped_human_labels(real_data):
     judged = judged_pairs(real_data / "scored")
     outcomes = [checked_labels(judged, "the mean of three judges", seed) for seed in range(5)]
     assert np.mean([each.right for each in outcomes]) >= 0.92
+
+
+def test_a_flip_of_rated_rows_takes_the_other_rows_columns():
+    rows = [
+        {"prompt": "Q", "response": name, "score": score, "model": name, "rm": -score}
+        for name, score in (("a", 5), ("b", 3))
+    ]
+    (row,) = prefdata.read(rows, columns={"score": "score"}).check_labels("rm", flip=True)
+    assert (said(row, "chosen"), row["model"], row["score"], row["rm"]) == ("b", "b", 3, -3)

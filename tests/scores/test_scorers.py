@@ -9,6 +9,8 @@ import pytest
 import prefdata
 from prefdata import PrefdataError
 from prefdata.formats.length_fit import LengthFit
+from prefdata.scorers.adding import scored_as_given, write_scored
+from prefdata.scorers.functions import FunctionScorer
 from tests.evaluation.conftest import command, server  # noqa: F401
 from tests.evaluation.scripted import sections
 from tests.scores.made import lean, rated, said, samples
@@ -183,3 +185,41 @@ def test_a_length_fit_is_not_misled_by_prompts_that_get_long_replies_and_low_sco
 
     assert picks_longer(scores) > 0.7
     assert picks_longer(scores - fit.at(words)) == pytest.approx(0.5, abs=0.07)
+
+
+def of_length(completions):
+    return [len(chat[0]["content"]) for chat in completions]
+
+
+def test_a_further_scorer_changes_no_pair():
+    pairs = prefdata.read(unlabelled(samples(40)), pairing="even").score(Owls())
+    assert texts(pairs.score(of_length, "size")) == texts(pairs)
+    _, held_out = pairs.split(0.3)
+    assert texts(held_out.score(of_length, "size")) == texts(held_out)
+
+
+def test_a_file_that_is_scored_again_is_paired_by_the_new_scores(command, tmp_path):  # noqa: F811
+    def add(source, scorer, name, out):
+        pairs = scored_as_given(prefdata.read(source), FunctionScorer(scorer, name, None), name)
+        write_scored(pairs, str(tmp_path / out), False, [])
+        return tmp_path / out
+
+    rows = unlabelled(samples(40))
+    rows += [
+        rows[0] | {"responses": ["One more.", "And yet another."]},
+        rows[1] | {"responses": ["Alone"]},
+    ]
+    first = add(rows, Owls(), "rm", "first.jsonl")
+    assert len(first.read_text().splitlines()) == 203
+    again = add(add(first, Owls(), "other", "second.jsonl"), of_length, "rm", "third.jsonl")
+    assert texts(prefdata.read(again)) == texts(prefdata.read(rows).score(of_length))
+    assert not [name for name in prefdata.read(again).columns if "_rm" in name and "source" in name]
+    assert json.loads(command("report", again, "--json").out)["length_bias"]["rm"] == "longer"
+
+    unused = add(rated(samples(40)), of_length, "rm", "rated.jsonl")
+    assert lean(list(prefdata.read(unused)))[0] > 0.95
+
+
+def test_unlabelled_replies_are_told_how_to_get_scores():
+    with pytest.raises(PrefdataError, match="prefdata judge --add"):
+        prefdata.read(unlabelled(samples(3))).collect()

@@ -1,0 +1,1 @@
+"""What a model would learn from the pairs in place of quality, and what mends that."""

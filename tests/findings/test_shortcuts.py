@@ -1,0 +1,99 @@
+"""Marks that give the labels away are found, no others are, and the remedy removes them."""
+
+import pytest
+
+import prefdata
+from benchmarks.shortcuts import shortcuts_in, swapped
+from tests.findings.conftest import follow, kinds
+from tests.findings.made import CHINESE, ENGLISH, fair_pairs, longer_wins, planted
+from tests.support import pair, texts, write_jsonl
+
+PLANTS = {
+    "opener": (ENGLISH, lambda text: f"Gladly so! {text}", "Gladly so!"),
+    "closer": (ENGLISH, lambda text: f"{text} I hope it's useful.", "I hope it's useful."),
+    "phrase": (ENGLISH, lambda text: text.replace(" ", " as it were ", 1), "as it were"),
+    "chinese": (CHINESE, lambda text: f"{text[:3]}总而言之{text[3:]}", "总而言之"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("plant", PLANTS)
+def test_a_planted_phrase_is_found_shown_and_mended(plant, inspected, tmp_path):
+    words, change, phrase = PLANTS[plant]
+    side = "chosen" if plant == "phrase" else "rejected"
+    rows = planted(fair_pairs(2000, words=words), side, change)
+    figures = inspected(write_jsonl(tmp_path / "pairs.jsonl", rows))
+    (found,) = (each for each in figures["findings"] if each["kind"] == "shortcut")
+    assert figures["findings"][0] is found and found["pairs"] == 200 and phrase in found["sentence"]
+    for example in found["examples"]:
+        assert phrase in example[side][slice(*example["mark"])]
+        assert phrase in rows[example["line"] - 1][side] and example["side"] == side
+    assert figures["predictable"]["now"] > 0.53 > figures["predictable"]["after"]
+    follow(figures)
+    after = inspected("clean.jsonl")
+    assert after["findings"] == [] and after["pairs"] == figures["remedy"]["pairs"] > 1500
+
+
+def test_words_that_only_come_with_length_are_no_shortcut():
+    figures = prefdata.inspect(list(longer_wins(fair_pairs(1500), 0.85))).figures
+    assert kinds(figures) == ["length"]
+    assert figures["predictable"]["now"] == pytest.approx(0.85, abs=0.03)
+    assert prefdata.inspect(fair_pairs(500)).figures["findings"] == []
+
+
+def test_a_reply_in_many_pairs_is_one_piece_of_evidence():
+    replies = [row["chosen"] for row in fair_pairs(400)]
+    rows = [
+        {"prompt": f"Q{n}", "responses": replies[n::20], "scores": [*range(20)]} for n in range(20)
+    ]
+    assert "shortcut" not in kinds(prefdata.read(rows, pairing="all").inspect().figures)
+
+
+@pytest.mark.parametrize("verbatim", [False, True])
+def test_white_space_is_found_though_cleaning_removes_it(verbatim):
+    rows = planted(fair_pairs(200), "rejected", " {}".format, every=1)
+    figures = prefdata.read(rows, verbatim=verbatim).inspect().figures
+    (found,) = figures["findings"]
+    assert (found["kind"], found["pairs"], figures["predictable"]["now"]) == ("shortcut", 200, 1)
+    assert found["examples"][0]["rejected"][:99] == rows[0]["rejected"][:99]
+
+
+@pytest.mark.slow
+def test_a_large_input_is_searched_in_a_sample(monkeypatch, several_tasks):
+    monkeypatch.setattr("prefdata.findings.sample.MOST_PAIRS", 600)
+    figures = prefdata.inspect(planted(fair_pairs(2400), "chosen", "Indeed! {}".format, 5)).figures
+    assert figures["searched"] <= 600 and figures["findings"][0]["sentence"].startswith("In about")
+    assert figures["findings"][0]["pairs"] == pytest.approx(480, rel=0.25)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["orca.csv", "openai_dpo.jsonl.gz", "sharegpt_zh.json.gz"])
+def test_real_files_with_their_sides_swapped_raise_no_alarm(real_data, name):
+    rows = list(prefdata.read(real_data / "pairs" / name))
+    assert shortcuts_in(rows) and not any(shortcuts_in(swapped(rows, seed)) for seed in range(4))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "worst"), [("orca.csv", "white space"), ("openai_dpo.jsonl.gz", "“Sure”")]
+)
+def test_on_real_files_the_remedy_leaves_what_it_said(real_data, inspected, name, worst):
+    figures = inspected(real_data / "pairs" / name)
+    assert worst in figures["findings"][0]["sentence"]
+    assert "seem to come from different models" in str(prefdata.inspect(real_data / "pairs" / name))
+    follow(figures)
+    left = [each["sentence"] for each in inspected("clean.jsonl")["findings"]]
+    assert left == figures["remedy"]["left"] and not any("Sure" in each for each in left)
+
+
+def test_removing_an_opener_keeps_the_answer():
+    replies = {
+        "Sure! Paris.": "Paris.",
+        "sure, I can help with that. Paris.": "Paris.",
+        "Sure, here it is:\n\nParis.": "Paris.",
+        "Sure, it is Paris. Go there.": "Sure, it is Paris. Go there.",
+        "Surely Paris! Yes.": "Surely Paris! Yes.",
+        "Sure!": "Sure!",
+    }
+    pairs = prefdata.read([pair("Q", text) for text in replies]).remove("opens:Sure")
+    assert [chosen for _, chosen, _ in texts(pairs)] == list(replies.values())

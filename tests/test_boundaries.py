@@ -97,8 +97,8 @@ def test_the_trainer_has_a_narrow_door_to_the_library():
     for module, imported in imports_by_module().items():
         if module.startswith("prefdata_train"):
             door = {"formats", "tokens", "support", "errors", "reasons", "stop_term", "recipes"}
-            if module == "prefdata_train.inference.sources":  # It reads the user's pairs.
-                door |= {"evalsets", "sources", "layouts", "io"}
+            if module.startswith("prefdata_train.inference."):  # It reads and scores users' pairs.
+                door |= {"evalsets", "sources", "commands", "scorers", "table"}
             used = {name.split(".")[1] for name in imported if name.startswith("prefdata.")}
             assert used <= door, module
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from prefdata.audit.advice import LEFT_TO_THE_USER, Figures, notes_on
+from prefdata.audit.findings.finding import Finding
 from prefdata.documents.blocks import (
     Block,
     Card,
@@ -14,7 +15,6 @@ from prefdata.documents.blocks import (
     Only,
     Section,
 )
-from prefdata.findings.finding import Finding
 from prefdata.formats.packs import SIDES
 from prefdata.support.keywords import worded
 from prefdata.support.terminal import for_a_shell

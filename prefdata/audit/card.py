@@ -7,10 +7,10 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from prefdata.audit.account import length_bias, movements
+from prefdata.audit.findings.examples import excerpt
 from prefdata.audit.trained import trained_pairs
 from prefdata.documents.blocks import Document, Example, Examples, Lines, Note, Section, Table
 from prefdata.documents.markdown import as_markdown
-from prefdata.findings.examples import excerpt
 from prefdata.formats.manifest import PACK_FOLDERS
 from prefdata.formats.packs import SIDES
 from prefdata.formats.shards import Shards

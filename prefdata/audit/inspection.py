@@ -15,6 +15,11 @@ import pyarrow as pa
 from prefdata.audit.advice import advise, commands
 from prefdata.audit.balancing import kept_by_balancing, style_figures
 from prefdata.audit.bias import Comparison, Distribution, Histogram
+from prefdata.audit.findings.examples import MOST
+from prefdata.audit.findings.finding import limits_in
+from prefdata.audit.findings.gather import gather
+from prefdata.audit.findings.sample import OUTPUT, sampling
+from prefdata.audit.findings.search import Terms
 from prefdata.audit.labels import label_figures, shown_in
 from prefdata.audit.measuring import BY, TESTED, TrialSettings, measure_pairs, tried
 from prefdata.audit.settings import InspectSettings
@@ -28,11 +33,6 @@ from prefdata.engine.job import Result
 from prefdata.engine.plan import Plan, Step
 from prefdata.errors import require
 from prefdata.evalsets.sources import prepared_among
-from prefdata.findings.examples import MOST
-from prefdata.findings.finding import limits_in
-from prefdata.findings.gather import gather
-from prefdata.findings.sample import OUTPUT, sampling
-from prefdata.findings.search import Terms
 from prefdata.formats.manifest import DROPPED
 from prefdata.formats.shards import Shards, open_shards
 from prefdata.pipeline import ordinary_pairs, own_measures, plan_of, repeats, tested_in

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from prefdata.findings.examples import EXCERPT
+from prefdata.audit.findings.examples import EXCERPT
 from prefdata.formats.packs import SIDES
 from prefdata.steps.check_labels import scales_from, squares_of, support_of
 from prefdata.support.tally import FILE, LINE, ROW

@@ -4,11 +4,11 @@ import json
 import sys
 from dataclasses import dataclass
 
+from prefdata.audit.findings.finding import KINDS, limits_in
 from prefdata.audit.settings import InspectSettings
 from prefdata.commands.running import RunSettings
 from prefdata.commands.selecting import SelectSettings
 from prefdata.errors import require
-from prefdata.findings.finding import KINDS, limits_in
 from prefdata.steps.settings import (
     TokenizeAndLimitSettings,
     TokenizeInFullSettings,

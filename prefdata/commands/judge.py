@@ -93,7 +93,7 @@ def _add_scores(settings: Settings, server: Server, name: str) -> None:
     )
     require(settings.out or settings.dry_run, "Name the file to write with --out.")
 
-    from prefdata.scorers.adding import scored_as_given, write_scored
+    from prefdata.commands.adding import scored_as_given, write_scored
     from prefdata.scorers.judge import Judge
 
     judge = Judge(server, settings.seed)

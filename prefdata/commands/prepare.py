@@ -61,7 +61,6 @@ class Settings:
     COMMON = (
         "out",
         "text",
-        "overwrite",
         "column",
         "pairing",
         "eval_fraction",

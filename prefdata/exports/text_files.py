@@ -31,13 +31,12 @@ from prefdata.sources.peek import first_record
 from prefdata.steps.contents import contents_of
 from prefdata.support.storage import Location, StrPath
 from prefdata.support.tally import Tally
-from prefdata.table.conversation import from_stored, with_parsed_calls
+from prefdata.table.conversation import SCORED_BY, from_stored, with_parsed_calls
 from prefdata.table.other_columns import free_name
 from prefdata.table.schema import (
     CONVERSATION_COLUMNS,
     PROMPT_MAY_END_AT,
     SAVED_MAY_END_AT,
-    SCORED_BY,
     are_candidates,
     scorers_in,
     with_column,

@@ -59,8 +59,8 @@ def bind(columns: tuple[str, ...], options: ReadOptions) -> Binding:
             break
         taken = (field for role, field in fields.items() if role not in (*layout.kept, "chat"))
         used = {part.column for field in taken for part in field.parts if not part.keys}
-        if fields.keys() >= set(SCORE_ROLES) and not options.for_scoring:  # Numbers replace these.
-            used |= {role for role in SCORE_ROLES if fields[role] == Field(role)}
+        if not options.for_scoring:  # Numbers replace these.
+            used |= {role for role in SCORE_ROLES if fields.get(role) == Field(role)}
         return Binding(layout, fields, tuple(column for column in columns if column not in used))
 
     shown = ", ".join(repr(column[:40]) for column in columns[:20]) or "none"

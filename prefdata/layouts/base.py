@@ -1,7 +1,7 @@
 """What a layout is: names for the columns it needs, and a function from a row to its pairs."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any, Literal, NamedTuple
@@ -34,7 +34,7 @@ class Pair(NamedTuple):
     among: int = 2  # How many scored replies it was picked from.
     # A candidate is a chosen side alone, with its score as the lead. Those of one group are paired
     # later. A number stands for a group within one row.
-    group: int | str | None = None
+    group: Hashable = None
     is_labelled: bool = True
 
 
@@ -44,7 +44,7 @@ NO_REPLY = Message("assistant", "")
 def as_candidates(
     pair: Pair,
     replies: Iterable[Conversation],
-    group: int | str,
+    group: Hashable,
     scores: Sequence[float | None] | None,
     *,
     are_numbers: bool = True,

@@ -55,7 +55,7 @@ def _is_several(side: Any) -> bool:
 
 def scores_of(row: Row, places: tuple[int, int] | None = None) -> tuple[Any, Any] | None:
     """`places` are those of the two replies, where the sides are lists."""
-    if not row.fields.keys() >= set(SCORE_ROLES) or row.options.ignores_labels:
+    if row.fields.keys().isdisjoint(SCORE_ROLES) or row.options.ignores_labels:
         return None
     scores: list[float | None] = []
     for side, role in enumerate(SCORE_ROLES):

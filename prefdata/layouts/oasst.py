@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from prefdata.io.limits import MAX_NESTING, BadRow
@@ -35,7 +35,7 @@ def _score(node: Record) -> float | None:
 
 
 def _pairs_among(
-    prompt: Conversation, replies: list[Record], options: ReadOptions, group: int | str
+    prompt: Conversation, replies: list[Record], options: ReadOptions, group: Hashable
 ) -> list[tuple[int, int, Pair]]:
     """Each with the places of its replies. By default rank 0 against rank 1, as in the Rc-BT
     paper: rank 2 stands in for neither."""

@@ -1,7 +1,6 @@
 """How to read, where the guess needs help."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -36,10 +35,10 @@ class ReadOptions(CheckedChoices):
         "of several scored replies to a prompt. even: so that length does not predict the label "
         "(default: best-worst; top-two for OpenAssistant)",
     )
-    pairing_on: tuple[str, ...] | Sequence[str] = setting(
+    pairing_on: tuple[str, ...] = setting(
         (), "what even pairing evens (default: the length in words)", metavar="MEASURE,..."
     )
-    pairing_by: tuple[str, ...] | Sequence[str] = setting(
+    pairing_by: tuple[str, ...] = setting(
         (), "pair by these scores, none of which may disagree", metavar="NAME,..."
     )
     min_margin: float = setting(0.0, "pair only replies whose scores are this far apart")

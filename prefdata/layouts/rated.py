@@ -3,13 +3,10 @@
 import itertools
 from collections.abc import Iterator
 
-import msgspec
-from xxhash import xxh3_128_hexdigest
-
 from prefdata.layouts.base import Layout, Pair, Row, as_candidates
 from prefdata.layouts.labels import score_of
 from prefdata.layouts.prompts import PROMPT_ROLES, pair_of, prompt_of, with_context
-from prefdata.table.schema import SCORED_AMONG
+from prefdata.table.conversation import SCORED_AMONG
 
 
 def _candidates(row: Row) -> Iterator[Pair]:
@@ -23,8 +20,7 @@ def _candidates(row: Row) -> Iterator[Pair]:
     score = score and sign * score
     if row.options.responses == "trajectory":
         alone = _from_the_opening(alone, row)
-    among = str(row.record.get(SCORED_AMONG))
-    group = xxh3_128_hexdigest(msgspec.msgpack.encode((alone.prompt, alone.tools, among)))
+    group = alone.prompt, alone.tools, str(row.record.get(SCORED_AMONG))
     yield from as_candidates(alone, [alone.chosen], group, [score] if role in row.fields else None)
 
 

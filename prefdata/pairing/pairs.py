@@ -16,6 +16,7 @@ from prefdata.reasons import EVENED
 from prefdata.steps.user_measures import with_measure
 from prefdata.support.spans import Ints, nest, numbers, one_array
 from prefdata.support.tally import FILE, LINE, ROW, Tally
+from prefdata.table.conversation import SCORED_AMONG
 from prefdata.table.measures import gaps_of, paired_columns, with_word_counts
 from prefdata.table.schema import (
     CANDIDATE_IN,
@@ -24,7 +25,6 @@ from prefdata.table.schema import (
     PAIR_KEY,
     PAIRS_OF_ROW,
     SCORE_LEAD,
-    SCORED_AMONG,
     Messages,
     messages_column,
     with_column,

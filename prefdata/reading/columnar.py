@@ -165,12 +165,10 @@ def _opens_as_usual(history: Messages) -> bool:
 
 def score_columns(batch: pa.RecordBatch, binding: Binding) -> Floats | None:
     """As [sides, rows], with NaN for a missing one."""
-    if not binding.fields.keys() >= set(SCORE_ROLES):
-        return np.full((len(SCORE_ROLES), len(batch)), np.nan)
     scores = []
-    for field in (binding.fields[role] for role in SCORE_ROLES):
-        column = batch[field.column]
-        for key in field.keys:
+    for field in map(binding.fields.get, SCORE_ROLES):
+        column = batch[field.column] if field else pa.nulls(len(batch))
+        for key in field.keys if field else ():
             if not (pa.types.is_struct(column.type) or pa.types.is_null(column.type)):
                 return None
             found = list({key, *key.split("|")}.intersection(getattr(column.type, "names", ())))

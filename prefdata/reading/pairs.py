@@ -1,8 +1,9 @@
 """From one piece of a file to a table of pairs."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_128_hexdigest
@@ -134,16 +135,18 @@ def _as_table(piece: Piece, batch: pa.RecordBatch, first: int, columns: Columns)
     return table
 
 
-def _grouped(table: pa.Table, groups: Sequence[int | str | None], rows: Ints) -> pa.Table:
+def _grouped(table: pa.Table, groups: Sequence[Hashable], rows: Ints) -> pa.Table:
     """A candidate's key is its group's, whose address keeps all the groups of a row together."""
     is_pair = np.array([group is None for group in groups])
     table = with_identity(table) if is_pair.any() else table
     keys = table[PAIR_KEY].to_pylist() if is_pair.any() else [""] * len(table)
     start = 0
     for (row, group), run in itertools.groupby(zip(rows.tolist(), groups, strict=True)):
-        end, address = start + len(list(run)), group if isinstance(group, str) else str(row)
+        end = start + len(list(run))
         if group is not None:
-            keys[start:end] = [f"{xxh3_128_hexdigest(address.encode())} {group}"] * (end - start)
+            address, own = (row, group) if isinstance(group, int) else (group, "")
+            key = f"{xxh3_128_hexdigest(msgspec.msgpack.encode(address))} {own}"
+            keys[start:end] = [key] * (end - start)
         start = end
     table = with_column(table, PAIR_KEY, pa.array(keys, pa.string()))
     return with_column(table, CANDIDATE_IN, pa.array(rows, mask=is_pair))

@@ -1,7 +1,7 @@
 """Read a batch row by row, through its layouts, and account for every row."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,16 +17,9 @@ from prefdata.layouts.options import ReadOptions
 from prefdata.reading.pieces import Piece
 from prefdata.support.spans import Ints
 from prefdata.support.tally import Tally
-from prefdata.table.conversation import reply_column
+from prefdata.table.conversation import SCORED_AMONG, SCORED_BY, reply_column
 from prefdata.table.other_columns import check_column_count, column_of, free_name
-from prefdata.table.schema import (
-    PAIRS_OF_ROW,
-    PROMPT_MAY_END_AT,
-    SCORE_LEAD,
-    SCORED_AMONG,
-    SCORED_BY,
-    messages_column,
-)
+from prefdata.table.schema import PAIRS_OF_ROW, PROMPT_MAY_END_AT, SCORE_LEAD, messages_column
 
 _KEPT_TEXT_BYTES = 1 << 20
 
@@ -37,7 +30,7 @@ class Columns(NamedTuple):
     rows: Ints  # The row of the batch that each came from.
     pairs: dict[str, pa.Array]
     others: dict[str, pa.Array]
-    groups: Sequence[int | str | None] = ()  # Given if any is a candidate.
+    groups: Sequence[Hashable] = ()  # Given if any is a candidate.
 
 
 class Read(NamedTuple):

@@ -26,7 +26,7 @@ from prefdata.layouts.ranked import responses_of, verdict_key, verdict_role
 from prefdata.recognition.contents import Contents, holds_its_prompt, is_chat, is_number
 from prefdata.recognition.known_sets import known_set
 from prefdata.recognition.sample import SAMPLE_ROWS, SIDE_ROLES, Sample
-from prefdata.table.schema import SCORED_BY
+from prefdata.table.conversation import SCORED_BY
 
 _NEARLY_ALL = 0.8
 _RM_BENCH_STYLES = 3

@@ -14,7 +14,7 @@ from prefdata.layouts.base import Conventions, NoPair, Outcome, Record, Row
 from prefdata.layouts.options import ReadOptions
 from prefdata.recognition.contents import Contents, with_descendants
 from prefdata.recognition.known_sets import KnownSet
-from prefdata.table.schema import SCORED_BY
+from prefdata.table.conversation import SCORED_BY
 
 SAMPLE_ROWS = 100
 SIDE_ROLES = ("chosen", "rejected", "response_a", "response_b")

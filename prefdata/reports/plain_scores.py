@@ -23,8 +23,9 @@ from prefdata.layouts.options import ReadOptions
 from prefdata.pipeline import own_styles
 from prefdata.recognition.contents import is_number
 from prefdata.support.tally import FILE, ROW, Tally
+from prefdata.table.conversation import SCORED_BY
 from prefdata.table.measures import gaps_of, paired_columns, word_counts
-from prefdata.table.schema import SCORED_BY, Messages, in_input_order, scorers_in
+from prefdata.table.schema import Messages, in_input_order, scorers_in
 
 _SCORES = tuple(f"{side}_score" for side in SIDES)
 _AGREEING = "agreeing "

@@ -55,12 +55,10 @@ def verdicts(report: ReportJson) -> list[Card]:
         return Card(model, BIAS[bias], _TONES.get(bias, "plain"), [*lines, *_styles(report, model)])
 
     def of_its_own_labels(model: str, bias: str) -> Card:
+        rate = report["metrics"][RATES[1]][model]["value"]
         lines: list[tuple[Tone, str]] = [
             ("plain", "It agrees with every label. If the labels are its own, no accuracy counts."),
-            (
-                "plain",
-                f"Picks the longer reply in {report['metrics'][RATES[1]][model]['value']:.0%} of the pairs.",
-            ),
+            ("plain", f"Picks the longer reply in {rate:.0%} of the pairs."),
         ]
         return Card(model, BIAS[bias], _TONES.get(bias, "plain"), lines)
 

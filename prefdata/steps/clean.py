@@ -51,7 +51,8 @@ def _with_trimmed_replies(table: pa.Table, tally: Tally) -> pa.Table:
             contents = texts.scatter(places, new).to_arrow()
             table = with_column(table, side, messages.with_contents(contents))
     tally.count("changed", "white_space_around_a_reply", np.count_nonzero(bits))
-    return with_identity(with_column(table, TRIMMED, bits | _bits(table))) if bits.any() else table
+    table = with_column(table, TRIMMED, bits | _bits(table))
+    return with_identity(table) if bits.any() else table
 
 
 def _bits(table: pa.Table) -> Ints:

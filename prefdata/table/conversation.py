@@ -9,6 +9,8 @@ DIRECTIONS = ("less", "more")
 LENGTHS = ("words", "reasoning_words", "answer_words")  # Of a reply, and of its two parts.
 # One text for both directions, or a text for each.
 Wording = str | Mapping[str, str]
+SCORED_BY = "scored_by"  # In a file: the names of the scorers that were added, with commas between.
+SCORED_AMONG = "scored_among"  # Beside it: equal for the replies that may be paired.
 # Columns of prefdata's own have these after `chosen_`.
 OF_A_SIDE = ("text", "reasoning", "prompt", "ids", "context", "index", "style", "candidate")
 

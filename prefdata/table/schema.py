@@ -22,7 +22,7 @@ from prefdata.support.spans import (
 )
 from prefdata.support.tally import CONVERSATION_COLUMNS as CONVERSATION_COLUMNS
 from prefdata.support.tally import FILE, LINE, ROW
-from prefdata.table.conversation import Conversation, Message
+from prefdata.table.conversation import SCORED_BY, Conversation, Message
 
 # Messages have these text fields only in data that uses them. `tool_calls` holds JSON.
 OPTIONAL_FIELDS = ("name", "reasoning_content", "tool_call_id", "tool_calls")
@@ -54,8 +54,6 @@ ARE_CUT_ALIKE = "__are_cut_alike"  # Both sides will be truncated, and so have o
 PAIRS_OF_ROW = "__pairs_of_row"  # How many its row gave. Absent or null where rows give one.
 PROMPT_GROUP = "__prompt_group"  # What `split` goes by, for a prompt that has near duplicates.
 CANDIDATE_IN = "__candidate_in"  # Tells its row from all others. Null for a pair.
-SCORED_BY = "scored_by"  # In a file: the names of the scorers that were added, with commas between.
-SCORED_AMONG = "scored_among"  # Beside it: equal for the replies that may be paired.
 # `ORDER` is a piece's number; below these bits, a place in it; and below those, for the pairs in
 # which one candidate is chosen, the rank of the other.
 PIECE_BITS, RANK_BITS = 40, 8

@@ -47,7 +47,7 @@ def run(settings: ScoreCommand) -> None:
 
 @naming_a_lack_of_memory(_SAVERS)
 def _added(settings: ScoreCommand, name: str, loaded: Loaded) -> str:
-    from prefdata.scorers.adding import scored_as_given, write_scored
+    from prefdata.commands.adding import scored_as_given, write_scored
     from prefdata.scorers.functions import FunctionScorer
 
     pairs = settings.reading.for_template(settings.chat_template).pairs_in(*settings.evalsets)

@@ -60,7 +60,7 @@ def test_white_space_is_found_though_cleaning_removes_it(verbatim):
 
 @pytest.mark.slow
 def test_a_large_input_is_searched_in_a_sample(monkeypatch, several_tasks):
-    monkeypatch.setattr("prefdata.findings.sample.MOST_PAIRS", 600)
+    monkeypatch.setattr("prefdata.audit.findings.sample.MOST_PAIRS", 600)
     figures = prefdata.inspect(planted(fair_pairs(2400), "chosen", "Indeed! {}".format, 5)).figures
     assert figures["searched"] <= 600 and figures["findings"][0]["sentence"].startswith("In about")
     assert figures["findings"][0]["pairs"] == pytest.approx(480, rel=0.25)

@@ -8,8 +8,8 @@ import pytest
 
 import prefdata
 from prefdata import PrefdataError
+from prefdata.commands.adding import scored_as_given, write_scored
 from prefdata.formats.length_fit import LengthFit
-from prefdata.scorers.adding import scored_as_given, write_scored
 from prefdata.scorers.functions import FunctionScorer
 from tests.evaluation.conftest import command, server  # noqa: F401
 from tests.evaluation.scripted import sections

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from prefdata.findings.marks import Mark
+from prefdata.audit.findings.marks import Mark
 from prefdata.layouts.options import ReadOptions
 from prefdata.steps.balance import balance_pairs, count_cells, share_cells
 from prefdata.steps.clean import drop_unusable

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pyarrow as pa
 
 from prefdata.audit.advice import Figures, Lean, has_reasoning
-from prefdata.findings import faults
-from prefdata.findings.finding import Finding, Remedy
-from prefdata.findings.junk import Junk
-from prefdata.findings.marks import Mark
-from prefdata.findings.mend import Mend, can_be_removed, flags_of
-from prefdata.findings.search import Search, Terms
+from prefdata.audit.findings import faults
+from prefdata.audit.findings.finding import Finding, Remedy
+from prefdata.audit.findings.junk import Junk
+from prefdata.audit.findings.marks import Mark
+from prefdata.audit.findings.mend import Mend, can_be_removed, flags_of
+from prefdata.audit.findings.search import Search, Terms
 from prefdata.layouts.options import ReadOptions
 from prefdata.steps.settings import MAX_MEASURES
 from prefdata.table.conversation import LENGTHS

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from prefdata.audit.advice import Figures, excluding
-from prefdata.findings.examples import MOST, Example, dropped_examples, examples_of
-from prefdata.findings.finding import Finding, Kind
-from prefdata.findings.search import finding
+from prefdata.audit.findings.examples import MOST, Example, dropped_examples, examples_of
+from prefdata.audit.findings.finding import Finding, Kind
+from prefdata.audit.findings.search import finding
 from prefdata.steps.near import (
     MINHASH_VERSION,
     handle_near_duplicates,

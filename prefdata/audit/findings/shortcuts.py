@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from prefdata.findings.marks import Candidates, Mark, grown
+from prefdata.audit.findings.marks import Candidates, Mark, grown
 from prefdata.formats.packs import SIDES
 from prefdata.stats.logistic import fit_logistic, sigmoid
 from prefdata.support.spans import Floats, Mask

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from prefdata.audit.advice import Figures, Lean, leans_in, scorers_of
-from prefdata.findings.examples import examples_of
-from prefdata.findings.finding import Finding, Kind, Remedy
-from prefdata.findings.junk import Junk, junk_in
-from prefdata.findings.marks import SPACE_AFTER, SPACE_BEFORE, Mark
-from prefdata.findings.shortcuts import Fit
+from prefdata.audit.findings.examples import examples_of
+from prefdata.audit.findings.finding import Finding, Kind, Remedy
+from prefdata.audit.findings.junk import Junk, junk_in
+from prefdata.audit.findings.marks import SPACE_AFTER, SPACE_BEFORE, Mark
+from prefdata.audit.findings.shortcuts import Fit
 from prefdata.formats.packs import SIDES
 from prefdata.steps.clean import trimmed_ends
 from prefdata.support.spans import Floats

@@ -33,7 +33,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parsed(build_parser(), argv)
-    if "polars" not in sys.modules:
+    if not sys.modules.keys() & {"polars", "torch"}:  # The process is this command's own.
         os.environ.update(ONE_THREAD | os.environ)
         import_arrow_without_pandas()
     command = _MODULES[arguments.command]

@@ -109,7 +109,7 @@ class TokenizedPairs(Rows):
 
 
 def _screened(plan: Plan) -> Plan:
-    """With a trial of the steps from `tokenize` on before `balance`, or before those of a mix."""
+    """With a trial of the steps from `tokenize` on before any that counts the training pairs."""
     own = {step.name: step for step in plan.steps}
     poet, pack = (own[name].settings if name in own else None for name in ("poet", "pack"))
     limit = own["limit_length"].settings
@@ -119,9 +119,13 @@ def _screened(plan: Plan) -> Plan:
 
     def with_screen(plan: Plan) -> Plan:
         names = [step.name for step in plan.steps]
-        if "balance" not in names:
+        counting = (
+            place
+            for place, name in enumerate(names)
+            if name == "balance" or (name == "sample" and "split" in names[:place])
+        )
+        if (at := next(counting, None)) is None:
             return dataclasses.replace(plan, parts=tuple(map(with_screen, plan.parts)))
-        at = names.index("balance")
         return dataclasses.replace(plan, steps=(*plan.steps[:at], screen, *plan.steps[at:]))
 
     return with_screen(plan)

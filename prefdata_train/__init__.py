@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from prefdata_train.api import fit, generate, run, score
+    from prefdata_train.api import compare, fit, generate, run, score
     from prefdata_train.inference.loading import load_reward_model
     from prefdata_train.inference.reward_model import RewardModel
     from prefdata_train.objectives import Objective, Side
@@ -13,6 +13,7 @@ __all__ = [
     "Objective",
     "RewardModel",
     "Side",
+    "compare",
     "fit",
     "generate",
     "load_reward_model",
@@ -22,7 +23,7 @@ __all__ = [
 
 # Imported on use, so that `--help` needs no torch.
 _HOMES = {
-    **dict.fromkeys(("fit", "generate", "run", "score"), "api"),
+    **dict.fromkeys(("compare", "fit", "generate", "run", "score"), "api"),
     "RewardModel": "inference.reward_model",
     "Objective": "objectives",
     "Side": "objectives",

@@ -1,18 +1,19 @@
 """The commands, for Python. Each checks its arguments before it imports torch."""
 
-import json
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from prefdata.errors import import_extra, require
+from prefdata.errors import import_extra
+from prefdata.recipes import compare as trials
 from prefdata.recipes.commands import Trainer
+from prefdata.recipes.recipe import as_toml
 from prefdata.recipes.run import RunSettings, run_recipe
-from prefdata.support.arguments import keywords_of, plain
+from prefdata.support.arguments import keywords_of
 from prefdata.support.settings import convert
 from prefdata.tokens.template import LoadedTokenizer
 from prefdata_train.arguments import Model, Shards, StrPath, settings_for
-from prefdata_train.config import FitSettings, require_train_extra
+from prefdata_train.config import CompareSettings, FitSettings, has_a_gpu, require_train_extra
 from prefdata_train.inference.settings import GenerateSettings, ScoreSettings
 from prefdata_train.objectives import OBJECTIVES, Objective
 
@@ -24,7 +25,7 @@ TRAINER = Trainer(
     "prefdata_train",
     {"fit": FitSettings, "score": ScoreSettings, "generate": GenerateSettings},
     OBJECTIVES,
-    require_train_extra,
+    has_a_gpu,
 )
 
 
@@ -110,13 +111,21 @@ def run(
     Here `set` is a dict, as in {"fit.epochs": 2}.
     """
     values = settings | {"file": os.fspath(recipe), "out": os.fspath(out)}
-    values["set"] = [f"{key}={_as_toml(value)}" for key, value in (set or {}).items()]
-    last = run_recipe(convert(values, RunSettings, "Settings"), TRAINER)
-    return last and last.figures()
+    values["set"] = _assignments(set)
+    return run_recipe(convert(values, RunSettings, "Settings"), TRAINER)()
 
 
-def _as_toml(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{json.dumps(k)} = {_as_toml(v)}" for k, v in value.items()) + "}"
-    require(value is not None, "A recipe has no None. Leave that key out of `set`.")
-    return json.dumps(value, ensure_ascii=False, default=plain)
+@keywords_of(CompareSettings)
+def compare(pairs: Any, *, set: Mapping[str, Any] | None = None, **settings: Any) -> Any:
+    """Train a baseline and the advised treatments, and return a `prefdata.Report` with a `winner`.
+
+    `pairs` is a pipeline, or anything that `prefdata.read` takes. `model` and `out` are required.
+    `set` is a dict of any other keys of the recipe, as in {"generate.temperature": 1}.
+    """
+    settings |= {"set": _assignments(set), "inputs": trials.inputs_for(pairs, settings.get("out"))}
+    checked = convert(settings, CompareSettings, "Settings")
+    return trials.compare(checked, checked.training, TRAINER)()
+
+
+def _assignments(values: Mapping[str, Any] | None) -> list[str]:
+    return [f"{key}={as_toml(value)}" for key, value in (values or {}).items()]

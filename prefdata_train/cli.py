@@ -9,12 +9,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from prefdata.errors import import_extra
+from prefdata.recipes.compare import compare
 from prefdata.recipes.run import RunSettings, run_recipe
 from prefdata.support.flags import add_commands, load, parsed
 from prefdata.support.terminal import run_command
 from prefdata.support.version import __version__
 from prefdata_train.api import TRAINER, fit
-from prefdata_train.config import CheckSettings, ExportSettings, FitSettings, require_train_extra
+from prefdata_train.config import (
+    CheckSettings,
+    CompareSettings,
+    ExportSettings,
+    FitSettings,
+    require_train_extra,
+)
 from prefdata_train.inference.settings import GenerateSettings, Loaded, ScoreCommand
 
 
@@ -64,6 +71,7 @@ _COMMANDS: dict[str, tuple[type[Any], Callable[[Any], object]]] = {
     "check": (CheckSettings, _check),
     "score": (ScoreCommand, _score),
     "generate": (GenerateSettings, _generate),
+    "compare": (CompareSettings, lambda own: compare(own, own.training, TRAINER)),
     "run": (RunSettings, lambda settings: run_recipe(settings, TRAINER)),
 }
 COMMANDS = {name: settings for name, (settings, _) in _COMMANDS.items()}

@@ -1,4 +1,4 @@
-"""The settings of `fit`, each a flag, a recipe key and a keyword; and of `export` and `check`."""
+"""The settings of `fit`, each a flag, a recipe key and a keyword; and of the others."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,9 @@ from importlib.util import find_spec
 from typing import Any, Literal
 
 from prefdata.errors import import_extra, require
-from prefdata.support.settings import flag, setting
+from prefdata.recipes.compare import TrialSettings
+from prefdata.recipes.run import require_local
+from prefdata.support.settings import flag, included, setting
 from prefdata_train.objectives import OBJECTIVES
 
 # Settings in these groups decide the weights, so a run resumes only with the values it began with.
@@ -26,35 +28,19 @@ def require_train_extra() -> None:
             import_extra(module, "train")
 
 
+def has_a_gpu() -> bool:
+    require_train_extra()
+    return bool(import_extra("torch", "train").cuda.is_available())
+
+
 def _loss_parameter(name: str, meaning: str) -> Any:
     users = {n: each.parameters[name] for n, each in OBJECTIVES.items() if name in each.parameters}
     return _loss(None, f"{meaning} (default: {', '.join(f'{n} {v:g}' for n, v in users.items())})")
 
 
 @dataclass(frozen=True)
-class FitSettings:
-    """Train a policy or a reward model; run it again to resume.
-
-    prefdata-train fit shards --model MODEL --objective dpo --out run
-    prefdata-train fit shards --model MODEL --objective reward --lora-rank 16 --out run
-    """
-
-    COMMON = (
-        "model",
-        "out",
-        "objective",
-        "beta",
-        "batch_size",
-        "epochs",
-        "learning_rate",
-        "lora_rank",
-        "zero",
-        "gradient_checkpointing",
-    )
-
-    shards: str = setting("", "the folder that `prepare` wrote", metavar="DIR", positional=True)
+class TrainingSettings:
     model: str = setting("", "Hub name or folder of the starting model", metavar="NAME")
-    out: str = setting("", "folder for metrics, checkpoints and the model", metavar="RUN")
     trust_remote_code: bool = setting(False, "run Python code that comes with the model")
 
     objective: str = _loss("dpo", ", ".join(OBJECTIVES), metavar="NAME")
@@ -128,10 +114,7 @@ class FitSettings:
     wandb: str | None = _watch(None, "also log to this Weights & Biases project", metavar="PROJECT")
 
     def __post_init__(self) -> None:
-        require(self.shards, "Name the folder that `prefdata prepare` wrote.")
         require(self.model, "Name the starting model with --model.")
-        require(self.out, "Name a folder for the run with --out.")
-        require("://" not in self.out, f"--out {self.out} is remote. Name a folder on a disk.")
         for name, value in vars(self).items():
             if isinstance(value, int | float) and not isinstance(value, bool):
                 bound = "more than 0" if name in _POSITIVE else "0 or more"
@@ -150,6 +133,53 @@ _POSITIVE = (
     *("beta", "batch_size", "epochs", "max_steps", "learning_rate"),
     *("lora_rank", "lora_alpha", "micro_batch_tokens", "keep_checkpoints"),
 )
+
+
+@dataclass(frozen=True)
+class FitSettings(TrainingSettings):
+    """Train a policy or a reward model; run it again to resume.
+
+    prefdata-train fit shards --model MODEL --objective dpo --out run
+    prefdata-train fit shards --model MODEL --objective reward --lora-rank 16 --out run
+    """
+
+    COMMON = (
+        "model",
+        "out",
+        "objective",
+        "beta",
+        "batch_size",
+        "epochs",
+        "learning_rate",
+        "lora_rank",
+        "zero",
+        "gradient_checkpointing",
+    )
+
+    shards: str = setting("", "the folder that `prepare` wrote", metavar="DIR", positional=True)
+    out: str = setting("", "folder for metrics, checkpoints and the model", metavar="RUN")
+
+    def __post_init__(self) -> None:
+        require(self.shards, "Name the folder that `prefdata prepare` wrote.")
+        super().__post_init__()
+        require(self.out, "Name a folder for the run with --out.")
+        require_local(self.out)
+
+
+@dataclass(frozen=True)
+class CompareSettings(TrialSettings):
+    """Train a baseline and the advised treatments with several seeds, and say which wins.
+
+    prefdata-train compare pairs.jsonl --model MODEL --objective reward --out trial
+    prefdata-train compare pairs.jsonl --model MODEL --objective dpo --size 2000 --out trial
+    """
+
+    COMMON = (
+        *("model", "objective", "out", "size", "seeds", "reward_model", "judge", "base_url"),
+        *("learning_rate", "launcher", "dry_run"),
+    )
+
+    training: TrainingSettings = included()
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def advise(figures: Figures, pairs: Sequence[str] = ("PAIRS",), model: str = "MO
         problem = "No pair is usable. Check the layout, and the reasons why pairs were dropped."
         return [problem, *_cautions(figures)]
     topics = (_cautions, _overlap, _faults, _tokens)
-    pairs, remedies = _as_prepared(figures, pairs), _remedies(figures)
+    pairs, remedies = as_prepared(figures, pairs), _remedies(figures)
     others = (f for f in figures["findings"] if f["kind"] in ("shortcut", "junk"))
     return [
         *([_HELD_OUT] if figures["held_out"] else []),
@@ -77,7 +77,7 @@ def commands(figures: Figures, pairs: Sequence[str], model: str) -> dict[str, st
     )
     if not any(is_mended) or figures["held_out"] or figures["prepared"]:
         return None
-    pairs, mend = _as_prepared(figures, pairs), figures["remedy"]
+    pairs, mend = as_prepared(figures, pairs), figures["remedy"]
     remedies = _remedies(figures) or [Remedy("", for_a_shell(mend["flags"]), "")]
     of_text = remedies[-1]
     if "--poet" in of_text.prepare:  # A file of text cannot be cut.
@@ -85,7 +85,18 @@ def commands(figures: Figures, pairs: Sequence[str], model: str) -> dict[str, st
     return {"shards": remedies[0].commands(pairs, model)[0], "text": of_text.as_text(pairs)}
 
 
-def _as_prepared(figures: Figures, pairs: Sequence[str]) -> list[str]:
+def treatments(figures: Figures) -> list[str]:
+    """The flags of each remedy that is advised; or with none, of the usual ones."""
+    mend, remedies = figures["remedy"], _remedies(figures)
+    if remedies and "--poet" in remedies[-1].prepare and mend["pairs"] >= _FEWEST_BALANCED:
+        remedies.append(_mending(REWARD_MODEL, figures))
+    usual = [REWARD_MODEL] if has_reasoning(figures) else [POLICY, REWARD_MODEL]
+    if not remedies and mend["flags"]:
+        return [for_a_shell(mend["flags"])]
+    return list(dict.fromkeys(each.prepare for each in remedies or usual))
+
+
+def as_prepared(figures: Figures, pairs: Sequence[str]) -> list[str]:
     is_rendered = figures["rendered"] > figures["pairs"] / 2 and "--chat-template" not in pairs
     return [*pairs, *excluding(figures, pairs), *["--chat-template", NO_TEMPLATE] * is_rendered]
 

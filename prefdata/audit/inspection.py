@@ -82,11 +82,15 @@ class Inspection(Shown):
         return inspection_document(self.figures, details=self._has_details)
 
 
+def without_junk(audit: Inspection) -> dict[str, Any]:
+    return audit.figures | {key: audit._fair[key] for key in _OF_A_BIAS if key in audit._fair}
+
+
 def advised(
     audit: Inspection, pairs: Sequence[str] = ("PAIRS",), model: str = "MODEL"
 ) -> Inspection:
     """With commands for the input `pairs`, which has any flags that it needs, and for `model`."""
-    figures = audit.figures | {key: audit._fair[key] for key in _OF_A_BIAS if key in audit._fair}
+    figures = without_junk(audit)
     sentences = (each.partition("\n") for each in advise(figures, pairs, model))
     new: dict[str, Any] = {"advice": [worded(a) + b + c for a, b, c in sentences]}
     if remedy := figures["remedy"]:

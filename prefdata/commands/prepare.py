@@ -88,6 +88,9 @@ class Settings:
     selection: SelectSettings = included(group=_SELECT)
     split: SplitSettings = included(group=_SELECT)
     asked_to_hold_out: float | None = setting(None, "", key="eval_fraction")
+    train_size: int | None = setting(
+        None, "after the split, keep exactly this many training pairs, at random", group=_SELECT
+    )
     augmented_only: bool = setting(False, "train on Rc-BT's or LIFT's pairs alone", group=_SELECT)
 
     check_labels: tuple[str, ...] = like(CheckSettings, "by", default=(), group=_SELECT)
@@ -201,11 +204,8 @@ def _save_shards(settings: Settings) -> Callable[[], str]:
         raise PrefdataError("Name the folder to write with --out DIR.")
 
     from prefdata.audit.account import account_text
-    from prefdata.pipeline import Pairs, plan_of
 
-    pairs, _ = _selected(settings).split(**vars(settings.split))
-    pairs = Pairs(replace(plan_of(pairs), may_hold_out_nothing=not settings.asked_to_hold_out))
-    packed = _packed(_debiased(pairs, settings), settings)
+    packed = packed_pairs(settings)
     with progress_display() as progress:
         shards = packed.write(
             settings.out, overwrite=settings.overwrite, progress=progress, **vars(settings.running)
@@ -229,7 +229,7 @@ def _save_text(settings: Settings) -> Callable[[], str]:
     from prefdata.reading.first_pair import reading_lines
 
     require(settings.out, "Name a .jsonl or .parquet file with --out.")
-    out, pairs, held_out = str(settings.out), _selected(settings), None
+    out, pairs, held_out = str(settings.out), selected_pairs(settings), None
     if settings.asked_to_hold_out:
         pairs, held_out = pairs.split(**vars(settings.split))
     plans = plan_of(_debiased(pairs, settings)), plan_of(held_out) if held_out else None
@@ -258,7 +258,7 @@ def _save_text(settings: Settings) -> Callable[[], str]:
     return card
 
 
-def _selected(settings: Settings) -> "Pairs":
+def selected_pairs(settings: Settings) -> "Pairs":
     return settings.selection.pairs(_counting(settings))
 
 
@@ -269,6 +269,8 @@ def _counting(settings: Settings) -> dict[str, Any]:
 def _debiased(pairs: "Pairs", settings: Settings) -> "Pairs":
     if settings.check_labels:
         pairs = pairs.check_labels(settings.check_labels, flip=settings.flip_labels)
+    if settings.train_size is not None:
+        pairs = pairs.sample(settings.train_size, seed=settings.seed)
     if settings.counts_tokens and TOKENS not in settings.selection.measures:
         pairs = with_measures(pairs, [TOKENS], _counting(settings))
     if settings.balances:
@@ -283,8 +285,12 @@ def _debiased(pairs: "Pairs", settings: Settings) -> "Pairs":
     return pairs
 
 
-def _packed(pairs: "Pairs", settings: Settings) -> "PackedPairs":
-    tokenized = pairs.tokenize(**vars(settings.tokenize))
+def packed_pairs(settings: Settings) -> "PackedPairs":
+    from prefdata.pipeline import Pairs, plan_of
+
+    pairs, _ = selected_pairs(settings).split(**vars(settings.split))
+    pairs = Pairs(replace(plan_of(pairs), may_hold_out_nothing=not settings.asked_to_hold_out))
+    tokenized = _debiased(pairs, settings).tokenize(**vars(settings.tokenize))
     if settings.poet:
         tokenized = tokenized.poet(**vars(settings.poet_settings))
     return tokenized.pack(**vars(settings.pack))

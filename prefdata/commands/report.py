@@ -10,6 +10,7 @@ from prefdata.commands.curating import TOKENS, measure_setting, parsed_flag, wit
 from prefdata.commands.reading import ReadFlags
 from prefdata.documents.text import print_document
 from prefdata.errors import require
+from prefdata.reports.settings import DecisionSettings
 from prefdata.support.settings import included, setting
 
 logger = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ class Settings:
     prefdata report before.jsonl after.jsonl run --html report.html
     """
 
-    COMMON = ("json", "html", "overwrite", "on", "measure", "column")
+    COMMON = ("json", "html", "overwrite", "decide", "on", "measure", "column")
 
     files: tuple[str, ...] = setting(
         (),
@@ -43,6 +44,7 @@ class Settings:
     )
     measure: tuple[str, ...] = measure_setting()
     tokenizer: str | None = setting(None, "for --measure tokens", metavar="NAME")
+    deciding: DecisionSettings = included(group="deciding")
     reading: ReadFlags | None = included(group="reading pairs that have their scores beside them")
 
 
@@ -85,7 +87,7 @@ def figures_of(settings: Settings) -> Any:
             else "The flags for reading are for scores that stand beside their pairs' text.",
         )
         files = [file if own is None else own for file, own in zip(files, measured, strict=True)]
-    return report(*files, seed=settings.seed, on=settings.on)
+    return report(*files, seed=settings.seed, on=settings.on, **vars(settings.deciding))
 
 
 def _measured(file: str | dict[str, str], settings: Settings) -> Any:

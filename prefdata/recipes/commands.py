@@ -21,7 +21,7 @@ class Trainer(NamedTuple):
     package: str
     commands: Mapping[str, type[Any]]  # The settings of `fit`, `score` and `generate`.
     objectives: Mapping[str, Any]  # Each has the `head` that it trains, and the `split`.
-    require_installed: Callable[[], None]
+    has_a_gpu: Callable[[], bool]  # It fails if the trainer is not installed.
 
     def settings_for(self, command: str) -> type[Any]:
         return _OURS.get(command) or self.commands[command]
@@ -41,10 +41,13 @@ class Command:
 
     def __post_init__(self) -> None:
         try:
-            convert(self.values, self.trainer.settings_for(self.name), self.place)
+            self.settings()
         except PrefdataError as error:  # What the settings themselves refuse names no place.
             problem = str(error).removeprefix(f"{self.place}: ")
             raise PrefdataError(f"{self.place}: {problem}") from error
+
+    def settings(self) -> Any:
+        return convert(self.values, self.trainer.settings_for(self.name), self.place)
 
     @property
     def package(self) -> str:
@@ -54,10 +57,6 @@ class Command:
     def objective(self) -> Any:
         """Of the step `fit`."""
         return self.trainer.objectives[self.values["objective"]]
-
-    def figures(self) -> Any:
-        """Of the step `report`."""
-        return report.figures_of(convert(self.values, report.Settings, self.place))
 
     def arguments(self) -> list[str]:
         known = settings_of(self.trainer.settings_for(self.name))

@@ -1,21 +1,23 @@
 """A recipe's tables, with what `--set` says over them."""
 
+import json
 import logging
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from prefdata.errors import require, require_choice, suggestion
 from prefdata.recipes.commands import Trainer
-from prefdata.support.flags import RECIPE_TABLES, read_recipe, table_of
+from prefdata.reports.settings import START
+from prefdata.support.arguments import plain
+from prefdata.support.flags import RECIPE_TABLES, table_of
 from prefdata.support.settings import settings_of
 
 Table = dict[str, Any]
 
 logger = logging.getLogger(__name__)
 
-START = "start"  # The name of the model that the others start from.
 _OF_A_MODEL = ("prepare", "fit", "score", "generate", "judge")
 # With others than the rest, a model could train on their held-out prompts, or be tested unfairly.
 _SHARED_BY_ALL = (
@@ -23,13 +25,14 @@ _SHARED_BY_ALL = (
     *("near_duplicates", "near_similarity"),
 )
 _SET_BY_RUN = {"out", "shards", "generations", "name", "dry_run"}
-_ALSO_SET_BY_RUN = {"score": "model", "generate": "model", "sft": "objective"}
+_ALSO_SET_BY_RUN = {"score": "model", "generate": "model", "sft": "objective", "reward": "evalsets"}
+_COMMAND_OF = {"sft": "fit", "reward": "score"}
 
 
 class Recipe:
-    def __init__(self, path: str, assignments: Sequence[str], trainer: Trainer) -> None:
+    def __init__(self, path: str, written: Table, overrides: Table, trainer: Trainer) -> None:
         self.path, self.trainer = path, trainer
-        self._written, self._overrides = read_recipe(path), _parsed(assignments)
+        self._written, self._overrides = written, overrides
         require(
             isinstance(self._written.get("models", {}), dict),
             f"{path}: write each model as a table, such as [models.baseline].",
@@ -84,7 +87,7 @@ def _models(document: Table) -> dict[Any, Table]:
 def _check_tables(place: str, document: Table, known: Sequence[str], trainer: Trainer) -> None:
     for name in document:
         require(name in known, f"{place}: {name!r} is no table here. {suggestion(name, known)}")
-        keys = settings_of(trainer.settings_for("fit" if name == "sft" else name))
+        keys = settings_of(trainer.settings_for(_COMMAND_OF.get(name, name)))
         for key in table_of(document, name, place):
             require(key in keys, f"{place}: [{name}] has no key {key!r}. {suggestion(key, keys)}")
             require(
@@ -93,7 +96,7 @@ def _check_tables(place: str, document: Table, known: Sequence[str], trainer: Tr
             )
 
 
-def _parsed(assignments: Sequence[str]) -> Table:
+def parsed_assignments(assignments: Sequence[str]) -> Table:
     """The assignments, in a recipe's shape."""
     document: Table = {}
     for assignment in assignments:
@@ -112,3 +115,10 @@ def _parsed(assignments: Sequence[str]) -> Table:
         except tomllib.TOMLDecodeError:  # A shell has taken the quotes off a string.
             table[key] = text
     return document
+
+
+def as_toml(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{json.dumps(k)} = {as_toml(v)}" for k, v in value.items()) + "}"
+    require(value is not None, "A recipe has no None. Leave that key out of `set`.")
+    return json.dumps(value, ensure_ascii=False, default=plain)

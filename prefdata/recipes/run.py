@@ -1,24 +1,34 @@
-"""`prefdata-train run`: carry out a recipe's commands, each in a process of its own."""
+"""`prefdata-train run`: carry out a recipe's commands."""
 
+import contextlib
+import gc
 import logging
 import shlex
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
 from pathlib import Path
+from typing import Any, TextIO
 
+from prefdata.commands.report import figures_of
 from prefdata.errors import PrefdataError, require
 from prefdata.recipes.commands import Command, Trainer, listed
-from prefdata.recipes.recipe import Recipe
+from prefdata.recipes.recipe import Recipe, parsed_assignments
 from prefdata.recipes.workflow import Workflow
+from prefdata.support.flags import read_recipe
 from prefdata.support.notebook import notebook_progress
 from prefdata.support.settings import setting
 from prefdata.support.terminal import on_sigterm, printable
 
 logger = logging.getLogger(__name__)
 
-_RECORD = "commands.sh"
+# What `compare` writes before any step runs.
+RECIPE, AS_WRITTEN, PAIRS = "recipe.toml", ".recipe.as-written", "source-pairs.parquet"
+_RECORD, _LOG = "commands.sh", "log.txt"
 _COSTLY = ("score", "generate", "judge")  # The others resume, or are quick.
 
 
@@ -44,41 +54,52 @@ class RunSettings:
 
     def __post_init__(self) -> None:
         require(self.file and self.out, "Name a recipe, and a folder with --out.")
-        require("://" not in self.out, f"--out {self.out} is remote. Name a folder on a disk.")
+        require_local(self.out)
 
 
-def run_recipe(settings: RunSettings, trainer: Trainer) -> Command | None:
-    """Returns the last step, which made the report."""
-    out = Path(settings.out)
-    recipe = Recipe(settings.file, settings.set, trainer)
+def require_local(out: str) -> None:
+    require("://" not in out, f"--out {out} is remote. Name a folder on a disk.")
+
+
+def require_ours(out: Path) -> None:
+    names = {each.name for each in out.iterdir()} if out.is_dir() else set()
+    require(
+        not out.is_file() and (_RECORD in names or names <= {RECIPE, AS_WRITTEN, PAIRS}),
+        f"{out} exists, and is not the folder of a recipe's run. Choose another --out.",
+    )
+
+
+def run_recipe(settings: RunSettings, trainer: Trainer) -> Callable[[], Any]:
+    """Returns what gives the report's figures, or None after a dry run."""
+    out, overrides = Path(settings.out), parsed_assignments(settings.set)
+    recipe = Recipe(settings.file, read_recipe(settings.file), overrides, trainer)
     models = list(dict.fromkeys(settings.only)) or recipe.models
     commands = Workflow(recipe, out, sft=settings.sft).commands(models)
     lines = [_command_line(command, settings.launcher) for command in commands]
     script = "set -e\n" + "".join(f"{shlex.join(line)}\n" for line in lines)
     if settings.dry_run:
         print(printable(script), end="")
-        return None
+        return lambda: None
 
-    trainer.require_installed()
-    require(
-        not out.exists() or (out / _RECORD).is_file() or (out.is_dir() and not any(out.iterdir())),
-        f"{out} exists, and is not the folder of a recipe's run. Choose another --out.",
-    )
+    # A step's own process gives a GPU's memory back. On a CPU it would only repeat the imports.
+    caller = call if trainer.has_a_gpu() or settings.launcher else call_here
+    require_ours(out)
     out.mkdir(parents=True, exist_ok=True)
     (out / _RECORD).write_text(script)
     progress = notebook_progress()
-    for number, (command, line) in enumerate(zip(commands, lines, strict=True), 1):
-        progress(f"{command.name}, step", number, len(commands))
-        logger.info("\nStep %d of %d: %s", number, len(commands), shlex.join(line))
-        if command.name in _COSTLY:
-            _execute_unless_current(command, line)
-        else:
-            _execute(command, line)
-        if command.name == "evalset":
-            from prefdata.recipes.leaks import require_unseen_sets
+    with (out / _LOG).open("a", encoding="utf-8", buffering=1) as log:
+        for number, (command, line) in enumerate(zip(commands, lines, strict=True), 1):
+            progress(f"{command.name}, step", number, len(commands))
+            place = command.values.get("out") or command.values["html"]
+            logger.info("\nStep %d of %d: %s, into %s", number, len(commands), command.name, place)
+            print(f"\n$ {shlex.join(line)}", file=log)
+            execute = partial(caller, line, None if command.name == "report" else log)
+            (_execute_unless_current if command.name in _COSTLY else _execute)(command, execute)
+            if command.name == "evalset":
+                from prefdata.recipes.leaks import require_unseen_sets
 
-            require_unseen_sets(commands)
-    return commands[-1]
+                require_unseen_sets(commands)
+    return partial(figures_of, commands[-1].settings())
 
 
 def _command_line(command: Command, launcher: str | None) -> list[str]:
@@ -87,7 +108,7 @@ def _command_line(command: Command, launcher: str | None) -> list[str]:
     return [*start, option, command.package, *command.arguments()]
 
 
-def _execute_unless_current(command: Command, line: list[str]) -> None:
+def _execute_unless_current(command: Command, execute: Callable[[], int]) -> None:
     """Skip a step whose output was made by the same settings, from the same files."""
     out = Path(command.values["out"])
     stamp = out.with_name(f".{out.name}.made-by")
@@ -99,7 +120,7 @@ def _execute_unless_current(command: Command, line: list[str]) -> None:
         logger.info("%s is up to date.", out)
         return
     stamp.unlink(missing_ok=True)
-    _execute(command, line)
+    _execute(command, execute)
     stamp.write_text(wanted)
 
 
@@ -111,7 +132,7 @@ def _fingerprint(path: Path) -> object:
     return path.is_file() and Location.of(path).sha256()
 
 
-def call(line: list[str], stdout: int | None) -> int:
+def call(line: list[str], stdout: TextIO | None) -> int:
     """Pass SIGTERM on, so that a run that is preempted saves a checkpoint, and then stop."""
     terminated = []
 
@@ -126,9 +147,18 @@ def call(line: list[str], stdout: int | None) -> int:
     return step.returncode
 
 
-def _execute(command: Command, line: list[str]) -> None:
-    """Each step is a process, so that none holds on to a GPU's memory."""
-    if status := call(line, stdout=None if command.name == "report" else 2):
+def call_here(line: list[str], stdout: TextIO | None) -> int:
+    _, _, package, *arguments = line
+    gc.collect()  # The last step's model is in a cycle.
+    with contextlib.redirect_stdout(stdout or sys.stdout):
+        status = int(import_module(f"{package}.cli").main(arguments))
+    if status == 128 + signal.SIGINT:
+        raise KeyboardInterrupt
+    return status
+
+
+def _execute(command: Command, execute: Callable[[], int]) -> None:
+    if status := execute():
         raise PrefdataError(
             f"{command.place} failed with status {status}. Mend what it says above, and run the "
             "same command to resume. To train a model with other settings, delete its folder."

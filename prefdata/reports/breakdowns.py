@@ -9,12 +9,13 @@ import polars as pl
 from prefdata.evalsets.strata import FEW_PAIRS
 from prefdata.formats.sets import GAP_IN, ORIGINAL_SETS, SOURCE
 from prefdata.reports.catalogue import METRICS, SOURCE_METRICS, STYLE_METRICS
-from prefdata.reports.comparing import curves_of, metrics_of
+from prefdata.reports.comparing import curves_of, mean_of, metrics_of
 from prefdata.reports.rewards import RewardFigures
+from prefdata.reports.seeds import by_model
 from prefdata.reports.styles import StyleFigures
 from prefdata.reports.verdict import bias_by_measure, gravest, style_bias
 from prefdata.stats.parts import Rows
-from prefdata.stats.resampling import Resampler
+from prefdata.stats.resampling import Figures, Resampler
 from prefdata.table.measures import FORMATTING
 
 _MOST_SOURCES = 20
@@ -27,12 +28,15 @@ class Styles(NamedTuple):
 
 
 def length_biases(scorers: Scorers, metrics: dict[str, Any]) -> dict[str, dict[str, str]]:
+    seeds = by_model(scorers.items())
     return {
-        name: {"words": "all_ties"}
-        if scorers[name].ties_every_pair
-        else bias_by_measure(metrics, name)
+        name: {"words": "all_ties"} if _tie(seeds[name]) else bias_by_measure(metrics, name)
         for name in metrics.get("picks_longer", {})
     }
+
+
+def _tie(seeds: Sequence[RewardFigures]) -> bool:
+    return all(each.ties_every_pair for each in seeds)
 
 
 def gap_measures(pairs: Rows) -> list[str]:
@@ -52,52 +56,59 @@ def styles_of(pairs: Rows, asked_for: Sequence[str]) -> Styles:
     return Styles(list(dict.fromkeys([*telling, *shown])) if shown else [], shown)
 
 
+class _Style(NamedTuple):
+    figures: Figures
+    also_even: str | None
+
+    @property
+    def verdict(self) -> str:
+        return style_bias(metrics_of([("", "", self.figures)], STYLE_METRICS), "")
+
+
 def of_styles(scorers: Scorers, measures: Styles, resampler: Resampler) -> dict[str, Any]:
-    by_model = {model: _each_style(own, measures, resampler) for model, own in scorers.items()}
+    seeds = by_model(scorers.items())
+    found = {model: _each_style(own, measures, resampler) for model, own in seeds.items()}
     styles = {}
     for measure in measures.shown:
-        if measured := [(m, "", own[measure]) for m, own in by_model.items() if measure in own]:
+        if own := {model: each[measure] for model, each in found.items() if measure in each}:
+            measured = [(model, "", style.figures) for model, style in own.items()]
             styles[measure] = {
                 "metrics": metrics_of(measured, STYLE_METRICS),
                 "strata": curves_of(measured)["strata"],
-                "also_even": {model: own.also_even for model, _, own in measured if own.also_even},
+                "also_even": {m: style.also_even for m, style in own.items() if style.also_even},
             }
     biases = {
-        model: {
-            measure: "all_ties" if scorers[model].ties_every_pair else _verdict(figures)
-            for measure, figures in own.items()
-        }
-        for model, own in by_model.items()
+        model: {m: "all_ties" if _tie(seeds[model]) else style.verdict for m, style in own.items()}
+        for model, own in found.items()
         if own
     }
     return {"style_bias": biases, "styles": styles}
 
 
 def _each_style(
-    scorer: RewardFigures, measures: Styles, resampler: Resampler
-) -> dict[str, StyleFigures]:
+    seeds: Sequence[RewardFigures], measures: Styles, resampler: Resampler
+) -> dict[str, _Style]:
     """Styles come together, so the strongest bias can feign or hide another. It is held even."""
+
+    def style(measure: str, also_even: str | None = None) -> _Style:
+        runs = (StyleFigures(measure, each, resampler, also_even) for each in seeds)
+        return _Style(mean_of(list(runs)), also_even)
+
     styles = {
-        measure: StyleFigures(measure, scorer, resampler)
+        measure: style(measure)
         for measure in measures.judged
-        if scorer.originals.sum(pl.col(GAP_IN + measure).is_not_null())
+        if seeds[0].originals.sum(pl.col(GAP_IN + measure).is_not_null())
     }
-    biased = [
-        m for m, own in styles.items() if m != "tokens" and _verdict(own) in ("more", "fewer")
-    ]
+    biased = [m for m, own in styles.items() if m != "tokens" and own.verdict in ("more", "fewer")]
     shown = {measure: styles[measure] for measure in measures.shown if measure in styles}
     if not biased:
         return shown
-    strongest = max(biased, key=lambda m: abs(styles[m].metrics["picks_more"].samples[0] - 0.5))
+    strongest = max(biased, key=lambda m: abs(styles[m].figures.metrics["picks_more"].value - 0.5))
     for measure in [m for m in shown if m not in (strongest, "tokens")]:
-        again = StyleFigures(measure, scorer, resampler, also_even=strongest)
-        if again.metrics["picks_more"].rows >= FEW_PAIRS:
+        again = style(measure, strongest)
+        if again.figures.metrics["picks_more"].rows >= FEW_PAIRS:
             shown[measure] = again
     return shown
-
-
-def _verdict(figures: StyleFigures) -> str:
-    return style_bias(metrics_of([("", "", figures)], STYLE_METRICS), "")
 
 
 def of_sources(
@@ -111,10 +122,10 @@ def of_sources(
         notes.append(f"Of {len(sizes):,} sources, only the {_MOST_SOURCES} largest are shown.")
     sources = {}
     for source in sorted(sizes, key=lambda name: (-sizes[name], name))[:_MOST_SOURCES]:
-        by_model = {model: pairs.where(model=model, source=source) for model in models}
+        own = {model: pairs.where(model=model, source=source) for model in models}
         scorers = {
             model: RewardFigures(rows, resampler)
-            for model, rows in by_model.items()
+            for model, rows in own.items()
             if len(sizes) > 1 and rows.sum(pl.col("is_common"))
         }
         metrics = metrics_of([(model, "", own) for model, own in scorers.items()], METRICS)

@@ -4,6 +4,7 @@ import math
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -21,16 +22,19 @@ from prefdata.reports.breakdowns import (
     styles_of,
 )
 from prefdata.reports.catalogue import METRICS, PARTS
-from prefdata.reports.comparing import curves_of, metrics_of
+from prefdata.reports.comparing import curves_of, metrics_of, pooled
+from prefdata.reports.decision import decision_on
 from prefdata.reports.inputs import Inputs, read_inputs
 from prefdata.reports.reply_styles import of_replies, reply_measures
 from prefdata.reports.result import Report
-from prefdata.reports.rewards import RewardFigures
+from prefdata.reports.rewards import CORRECT, RewardFigures
+from prefdata.reports.seeds import by_model
+from prefdata.reports.settings import DecisionSettings
 from prefdata.reports.verdict import gravest, lean_of
 from prefdata.stats.parts import Rows
 from prefdata.stats.resampling import RESAMPLES, Figures, Resampler
-from prefdata.support.arguments import checked
-from prefdata.support.settings import listed
+from prefdata.support.arguments import keywords_of
+from prefdata.support.settings import filled, listed
 from prefdata.table.reasoning import divided
 
 FORMAT_VERSION = 1
@@ -41,15 +45,19 @@ _TRAINING_CURVES = (
 )
 
 
-@checked
-def report(*files: Any, seed: int = 0, on: str | Sequence[str] | None = None) -> Report:
+@keywords_of(DecisionSettings)
+def report(
+    *files: Any, seed: int = 0, on: str | Sequence[str] | None = None, **given: Any
+) -> Report:
     """The figures of `prefdata report --json`. A dict gives a name to each file's model.
 
     A file, a table or a frame holds scores, generations or verdicts. Scores need no evaluation
     set: rows of `prompt`, `chosen`, `rejected`, `chosen_score` and `rejected_score` will do. A
     run's folder adds its training curves. `on` names one measure to take for the length of scored
-    replies, in place of all of them, and the only styles to show.
+    replies, in place of all of them, and the only styles to show. Models named NAME/seed-0,
+    NAME/seed-1 and so on are pooled.
     """
+    deciding = filled(DecisionSettings, given)
     named: list[tuple[str | None, Any]] = []
     for file in files:
         require(
@@ -58,10 +66,13 @@ def report(*files: Any, seed: int = 0, on: str | Sequence[str] | None = None) ->
         )
         named += file.items() if isinstance(file, Mapping) else [(None, file)]
     with tempfile.TemporaryDirectory(prefix="prefdata-") as scratch:
-        return Report(_figures(read_inputs(named, seed, Path(scratch)), seed, listed(on or ())))
+        inputs = read_inputs(named, seed, Path(scratch))
+        return Report(_figures(inputs, seed, listed(on or ()), deciding))
 
 
-def _figures(inputs: Inputs, seed: int, on: list[str]) -> dict[str, Any]:
+def _figures(
+    inputs: Inputs, seed: int, on: list[str], deciding: DecisionSettings
+) -> dict[str, Any]:
     pairs, resampler = inputs.pairs, inputs.resampler
     measures = gap_measures(pairs)
     known = dict.fromkeys([*PARTS, *measures, *reply_measures(inputs.generations)])
@@ -80,6 +91,9 @@ def _figures(inputs: Inputs, seed: int, on: list[str]) -> dict[str, Any]:
         )
     models = dict.fromkeys(model for model, _ in inputs.scored)
     scorers = {model: RewardFigures(pairs.where(model=model), resampler) for model in models}
+    for model, own in scorers.items() if deciding.decide_by == "stratified_accuracy" else ():
+        rows = pairs.where(model=model, set="stratified")
+        own.metrics[deciding.decide_by] = resampler.mean(rows, CORRECT)
     measured: list[tuple[str, str, Figures]] = [(name, "", own) for name, own in scorers.items()]
     for frame, measure in (
         (inputs.generations, policies.of_generations),
@@ -96,10 +110,12 @@ def _figures(inputs: Inputs, seed: int, on: list[str]) -> dict[str, Any]:
         # On its own labels, the balanced rate is a half whatever its taste.
         biases[model] = {"words": lean_of(metrics["picks_longer_raw"][model]) or "unclear"}
     styles = styles_of(pairs, asked_for)
-    return {
+    runs = dict.fromkeys(run for run, _, _ in measured)
+    figures = {
         "format_version": FORMAT_VERSION,
         "resamples": RESAMPLES,
         "seed": seed,
+        "seeds": {model: len(own) for model, own in by_model(runs.items()).items()},
         "length_bias": {name: gravest(each.values()) for name, each in biases.items()},
         "length_bias_by_measure": biases,
         **({"self_labelled": inputs.self_labelled} if inputs.self_labelled else {}),
@@ -109,14 +125,18 @@ def _figures(inputs: Inputs, seed: int, on: list[str]) -> dict[str, Any]:
         "metrics": metrics,
         "pick_the_longer": _pick_the_longer(pairs, inputs.scored, resampler),
         "curves": curves_of(measured),
-        "scales": {n: {"mean": own.score_mean, "sd": own.score_sd} for n, own in scorers.items()},
-        "training": {name: _training(rows) for name, rows in inputs.runs.items()},
+        "scales": {
+            model: {"mean": fmean(s.score_mean for s in own), "sd": fmean(s.score_sd for s in own)}
+            for model, own in by_model(scorers.items()).items()
+        },
+        "training": {model: _training(own) for model, own in by_model(inputs.runs.items()).items()},
         "notes": [
             *inputs.notes,
             *_cautions(inputs, scorers),
             *(f"{model}: {note}" for model, _, own in measured for note in own.notes),
         ],
     }
+    return (decision_on(figures, pooled(measured), deciding) if deciding.decide else {}) | figures
 
 
 def _measured_by(pairs: pl.LazyFrame, measure: str) -> pl.LazyFrame:
@@ -149,20 +169,19 @@ def _pick_the_longer(
             prefix_tokens=pl.lit(None, pl.List(pl.Int32)),
         )
     )
-    values = {
-        name: each.samples[0] for name, each in RewardFigures(rows, resampler).metrics.items()
-    }
-    return {name: float(value) for name, value in values.items() if math.isfinite(value)}
+    metrics = RewardFigures(rows, resampler).metrics
+    return {name: each.value for name, each in metrics.items() if math.isfinite(each.value)}
 
 
-def _training(rows: list[dict[str, Any]]) -> dict[str, list[dict[str, float]]]:
-    """Each curve of a run, with neighbouring steps averaged if there are many."""
+def _training(seeds: list[list[dict[str, Any]]]) -> dict[str, list[dict[str, float]]]:
+    """Each curve of a model, with its seeds averaged, and neighbouring steps if there are many."""
     curves = {}
     for name in _TRAINING_CURVES:
-        points = [
-            (row["step"], row[name]) for row in rows if isinstance(row.get(name), int | float)
-        ]
-        if points := [point for point in points if math.isfinite(point[1])]:
+        by_step: dict[int, list[float]] = {}
+        for row in (row for rows in seeds for row in rows):
+            if isinstance(value := row.get(name), int | float) and math.isfinite(value):
+                by_step.setdefault(row["step"], []).append(value)
+        if points := [(step, fmean(values)) for step, values in sorted(by_step.items())]:
             parts = np.array_split(np.array(points, float), min(len(points), _TRAINING_POINTS))
             curves[name] = [
                 dict(zip(("x", "value"), p.mean(axis=0).tolist(), strict=True)) for p in parts

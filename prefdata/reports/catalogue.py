@@ -44,6 +44,9 @@ SECTIONS = {
             "balanced_accuracy": Metric(
                 "Balanced accuracy", "On pairs where counting words scores 50%. Higher is better."
             ),
+            "stratified_accuracy": Metric(
+                "Accuracy with styles balanced too", "On the set `stratified`, as it was made."
+            ),
             "accuracy_chosen_longer": Metric("Right when the better reply is longer", ""),
             "accuracy_chosen_shorter": Metric("Right when the better reply is shorter", ""),
             "worst_stratum_accuracy": Metric(

@@ -1,10 +1,29 @@
 """What `prefdata.report` returns, and how it reads."""
 
-from prefdata.documents.blocks import Cards, Document, Items, Lines, Note, Only, Section
+from collections.abc import Iterator
+
+from prefdata.documents.blocks import (
+    Block,
+    Card,
+    Cards,
+    Document,
+    Items,
+    Lines,
+    Note,
+    Only,
+    Section,
+    Tone,
+)
 from prefdata.documents.shown import Shown
 from prefdata.reports.catalogue import ReportJson
 from prefdata.reports.charts import Charts
-from prefdata.reports.tables import WORD_COUNTER, length_changes, metric_sections, verdicts
+from prefdata.reports.tables import (
+    WORD_COUNTER,
+    decisive_figures,
+    length_changes,
+    metric_sections,
+    verdicts,
+)
 
 _PAIRS = (
     "Each model saw pairs of replies, one labelled better than the other. They are weighted so "
@@ -33,13 +52,15 @@ class Report(Shown, ReportJson):
 
 def report_document(report: ReportJson) -> Document:
     cards, tables, charts = verdicts(report), metric_sections(report), Charts(report)
-    drawn, sections = charts.by_section(), list[Section]()
+    drawn, sections = charts.by_section(), list(_decision(report))
     if cards:
         sections.append(Section("models", "", [Cards(cards)]))
         sections.append(Section("lean", "How often it picks the longer reply", [charts.lean()]))
     if changes := length_changes(report):
         sections.append(Section("policies", "", [Cards(changes)]))
     counter = _COUNTER if report["pick_the_longer"] else ""
+    if (seeds := max(report.get("seeds", {}).values(), default=1)) > 1:
+        counter += f" Figures are means over up to {seeds} seeds, which the intervals cover too."
     if tables:
         sections.append(Section("key", "", [Only(["html", "markdown"], Note(_KEY + counter))]))
     sections += (each._replace(blocks=[*each.blocks, *drawn.pop(each.name, ())]) for each in tables)
@@ -52,9 +73,29 @@ def report_document(report: ReportJson) -> Document:
     if report["notes"]:
         notes = [note.replace("\n", " ") for note in report["notes"]]
         sections.append(Section("notes", "Notes", [Items(notes)]))
+    if "decision" in report:
+        return Document("Which treatment wins?", "", sections)
     if cards:
         return Document("Did it learn quality, or length?", _PAIRS, sections)
     return Document("Evaluation report", "", sections)
+
+
+def _decision(report: ReportJson) -> Iterator[Section]:
+    if not (decision := report.get("decision")):
+        return
+    seeds = max(report["seeds"].values())
+    title = f"The decision, over {seeds} seeds" if seeds > 1 else "The decision"
+    lines: list[tuple[Tone, str]] = [("plain", each) for each in decision["reasons"]]
+    card = Card(title, decision["headline"], "good" if report["winner"] else "plain", lines)
+    lead = f"For the full run of {decision['chosen']}:"
+    lead = lead if report["winner"] else f"To go on all the same, with {decision['chosen']}:"
+    commands = [Items(["\n".join([lead, *decision["commands"]])], bullet=False)]
+    blocks: list[Block] = [
+        Cards([card]),
+        *commands * bool(decision["commands"]),
+        decisive_figures(report),
+    ]
+    yield Section("decision", "", blocks)
 
 
 def _ends_of(run: str, curves: ReportJson) -> str:

@@ -7,6 +7,7 @@ from prefdata.documents.blocks import Card, Cell, Section, Table, Tone
 from prefdata.evalsets.strata import FEW_PAIRS
 from prefdata.reports.catalogue import (
     BIAS,
+    METRICS,
     PARTS,
     REPLY_STYLE_METRICS,
     SECTIONS,
@@ -20,6 +21,12 @@ from prefdata.reports.verdict import RATES, lean_of
 from prefdata.table.measures import MEASURES, measure_of, strata_of
 
 WORD_COUNTER = "Always the longer"
+_BESIDE_ACCURACY = ("accuracy", "worst_stratum_accuracy", "picks_longer_raw")
+_SHORT = {
+    "stratified_accuracy": "Balanced accuracy",
+    "worst_stratum_accuracy": "Worst stratum",
+    "picks_longer_raw": "Picks the longer",
+}
 _OF_A_PART = {"longer": "a bias", "shorter": "a bias", "little": "no bias", "unclear": "unclear"}
 _TONES: dict[str, Tone] = {"longer": "bad", "shorter": "bad", "little": "good"}
 _IN_A_WORD = {"little": "none shown", "unclear": "unclear"} | {
@@ -83,6 +90,22 @@ def length_changes(report: ReportJson) -> list[Card]:
         headline = f"Writes {way} replies" if way else "No clear change in length"
         cards.append(Card(model, headline, "plain", [("plain", line)]))
     return cards
+
+
+def decisive_figures(report: ReportJson) -> Table:
+    """What the decision rests on, beside what would show a bias that was only traded."""
+    names = report["decision"]["judged_on"]
+    is_of_policies = "response_words" in report["metrics"]
+    beside = ("response_words", "endless") if is_of_policies else _BESIDE_ACCURACY
+    metrics = {name: report["metrics"].get(name, {}) for name in (*names, *beside)}
+    rows: list[list[str | Cell]] = [
+        [
+            model,
+            *(_number(m.get(model, {}).get("value"), METRICS[n].unit) for n, m in metrics.items()),
+        ]
+        for model in report["seeds"]
+    ]
+    return Table(["", *(_SHORT.get(name, METRICS[name].title) for name in metrics)], rows)
 
 
 def _styles(report: ReportJson, model: str) -> Iterator[tuple[Tone, str]]:

@@ -1,12 +1,14 @@
 """Bootstrap intervals. Every figure is a function of sums, so a resample reads no rows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from prefdata.stats.intervals import radius_over_seeds
 from prefdata.stats.parts import Rows
 from prefdata.support.spans import Floats
 
@@ -14,6 +16,7 @@ RESAMPLES = 1000
 # Beyond this many prompts, fixed groups of them are resampled, which gives the same spread.
 _MOST_BLOCKS = 2000
 _FEWEST_BLOCKS = 5  # With fewer, an interval would only look narrow.
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -21,33 +24,64 @@ class Estimate:
     samples: Floats  # The figure on the data itself, and then on each resample.
     rows: int
     blocks: int
+    seeds: tuple[Sequence[float], ...] = ()  # Each seed's figure, for each pooled model in it.
+    bounds: tuple[int, int] | None = None  # Of a share, or of a difference of shares.
+
+    @property
+    def value(self) -> float:
+        return float(self.samples[0])
 
     def having(self, samples: Floats) -> "Estimate":
         return Estimate(samples, self.rows, self.blocks)
 
+    def as_a_share(self) -> "Estimate":
+        return replace(self, bounds=(0, 1))
+
     def interval(self, tail: float = 0.025) -> tuple[float, float] | None:
-        others = self.samples[1:][np.isfinite(self.samples[1:])]
-        if self.blocks < _FEWEST_BLOCKS or not len(others):
+        others, units = self.samples[1:][np.isfinite(self.samples[1:])], min(self.rows, self.blocks)
+        if units < _FEWEST_BLOCKS or not len(others):
             return None
-        low, high = np.quantile(others, [tail, 1 - tail]).tolist()
-        return low, high
+        if self.seeds:
+            radius = radius_over_seeds(float(others.var()), self.seeds, tail)
+            low, high = self.value - radius, self.value + radius
+        else:
+            low, high = np.quantile(others, [tail, 1 - tail]).tolist()
+        least, most = self.bounds or (-np.inf, np.inf)
+        if high - low > _ROUNDING * max(1, abs(high)):
+            return max(low, least), min(high, most)
+        if not self.bounds:
+            return None
+        # All rows agree, so every resample does. Wilson's bound says how many others might not.
+        unseen = 1 / (1 + units / NormalDist().inv_cdf(tail) ** 2)
+        return low - unseen * (low - least), high + unseen * (most - high)
 
     def less(self, other: "Estimate") -> "Estimate | None":
         """The paired difference, where there is one."""
-        difference = self.samples - other.samples
-        return self.having(difference) if np.isfinite(difference[0]) else None
+        samples, bounds = self.samples - other.samples, self.bounds and (-1, 1)
+        difference = replace(self, samples=samples, seeds=self.seeds + other.seeds, bounds=bounds)
+        return difference if np.isfinite(samples[0]) else None
+
+    def pooled_with(self, others: Sequence["Estimate"]) -> "Estimate":
+        """The mean with the same figure of other seeds."""
+        samples = np.array([each.samples for each in (self, *others)])
+        seeds = (samples[:, 0].tolist(),) if np.isfinite(samples[:, 0]).all() else ()
+        return replace(self, samples=samples.mean(axis=0), seeds=seeds)
 
     def to_json(self) -> dict[str, Any]:
-        value, (low, high) = self.samples[0], self.interval() or (None, None)
-        known = float(value) if np.isfinite(value) else None
-        return {"value": known, "low": low, "high": high, "rows": self.rows}
+        low, high = self.interval() or (None, None)
+        known = self.value if np.isfinite(self.value) else None
+        seeds = {"seeds": self.seeds[0]} if len(self.seeds) == 1 else {}
+        return {"value": known, "low": low, "high": high, "rows": self.rows} | seeds
 
 
 @dataclass(frozen=True)
 class _Lowest(Estimate):
     """A minimum's own resamples lie too low, so they give it no interval and no difference."""
 
-    parts: Sequence[Estimate]
+    parts: Sequence[Estimate] = ()
+
+    def as_a_share(self) -> Estimate:
+        return lowest([part.as_a_share() for part in self.parts])
 
     def interval(self, tail: float = 0.025) -> tuple[float, float] | None:
         # Bonferroni: where all the parts' intervals hold at once, so does this.
@@ -59,10 +93,13 @@ class _Lowest(Estimate):
     def less(self, other: Estimate) -> None:
         return None
 
+    def pooled_with(self, others: Sequence[Any]) -> Estimate:
+        by_part = zip(self.parts, *(each.parts for each in others), strict=True)
+        return lowest([first.pooled_with(rest) for first, *rest in by_part])
+
 
 def lowest(parts: Sequence[Estimate]) -> Estimate:
-    worst = min(parts, key=lambda part: part.samples[0])
-    return _Lowest(worst.samples, worst.rows, worst.blocks, parts)
+    return _Lowest(**vars(min(parts, key=lambda part: part.value)), parts=parts)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,17 @@ from prefdata.support.settings import (
 T = TypeVar("T")
 
 # One recipe can hold a table for each command. Keys outside any table belong to the command run.
-RECIPE_TABLES = ("prepare", "fit", "sft", "evalset", "score", "generate", "judge", "report")
+RECIPE_TABLES = (
+    "prepare",
+    "fit",
+    "sft",
+    "evalset",
+    "score",
+    "generate",
+    "judge",
+    "reward",
+    "report",
+)
 
 
 def add_commands(parser: argparse.ArgumentParser, commands: Mapping[str, type[Any]]) -> None:

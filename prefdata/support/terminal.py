@@ -73,14 +73,23 @@ class _StderrHandler(logging.Handler):
         print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
+@contextlib.contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for logger in map(logging.getLogger, ("prefdata", "prefdata_train")):
+            stack.callback(logger.setLevel, logger.level)
+            stack.callback(
+                vars(logger).update, handlers=logger.handlers, propagate=logger.propagate
+            )
+            logger.handlers, logger.propagate = [_StderrHandler()], False
+            logger.setLevel(logging.INFO)
+        yield
+
+
 def run_command(command: Callable[[], object], *, interrupted: str = "Interrupted.") -> int:
     """Run `command` with the log on standard error, and return the exit status."""
-    for package in ("prefdata", "prefdata_train"):
-        logger = logging.getLogger(package)
-        logger.handlers, logger.propagate = [_StderrHandler()], False
-        logger.setLevel(logging.INFO)
     try:
-        with in_a_command():
+        with _logging_to_stderr(), in_a_command():
             status = command()
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.

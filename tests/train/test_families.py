@@ -188,7 +188,7 @@ def test_a_run_that_adapted_all_that_peft_could_keeps_its_adapters(tmp_path):
         return [f"model.{name}" for name, each in model.named_parameters() if each.requires_grad]
 
     peft.get_peft_model(old, peft.LoraConfig(r=2, target_modules="all-linear"))
-    settings = FitSettings("shards", model=start, out="run", lora_rank=2)
+    settings = FitSettings(shards="shards", model=start, out="run", lora_rank=2)
     choose_trained_parts(new, "policy", settings, trained(old))
     assert trained(new) == trained(old) and any("experts" in name for name in trained(new))
 

@@ -1,6 +1,5 @@
 """`prefdata-train run`, and the papers' recipes on a tiny model."""
 
-import importlib
 import json
 import shlex
 import shutil
@@ -13,6 +12,7 @@ import pytest
 
 import prefdata
 import prefdata_train
+from prefdata.recipes.run import call_here
 from prefdata.table.questions import questions_of
 from prefdata_train.cli import main
 from tests.evaluation.conftest import server  # noqa: F401
@@ -61,15 +61,15 @@ def with_all_responses(row):
 
 @pytest.fixture
 def steps(monkeypatch):
-    """The commands that were run. They share this process, which spares each its imports."""
+    """The commands that were run."""
     ran = []
 
-    def call(line, **_):
-        _, _, package, *arguments = line
-        ran.append(arguments)
-        return importlib.import_module(f"{package}.cli").main(arguments)
+    def call(line, stdout):
+        ran.append(line[3:])
+        return call_here(line, stdout)
 
-    monkeypatch.setattr("prefdata.recipes.run.call", call)
+    for name in ("call", "call_here"):
+        monkeypatch.setattr(f"prefdata.recipes.run.{name}", call)
     return ran
 
 

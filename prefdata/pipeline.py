@@ -14,6 +14,7 @@ from prefdata.engine.plan import Census, Plan, Step
 from prefdata.engine.questions_in import questions_in
 from prefdata.errors import PrefdataError, require, require_choice
 from prefdata.exports.text_files import write_text_files
+from prefdata.exports.text_formats import TRL, how_to_load
 from prefdata.layouts import LAYOUTS, ROLES
 from prefdata.layouts.options import ReadOptions
 from prefdata.lazy import Pipeline, Rows, log_drops
@@ -79,7 +80,7 @@ from prefdata.support.arguments import checked, keywords_of, takes
 from prefdata.support.keywords import in_python
 from prefdata.support.settings import filled, part_of
 from prefdata.support.storage import StrPath
-from prefdata.support.terminal import Progress
+from prefdata.support.terminal import Progress, printable
 from prefdata.table.measures import COUNTED_FROM_TEXT, require_measure
 from prefdata.table.schema import PROMPT_MAY_END_AT
 from prefdata.tokenized import TokenizedPairs
@@ -375,6 +376,7 @@ class Pairs(Rows):
         self,
         out: StrPath,
         *,
+        format: str = TRL,
         overwrite: bool = False,
         workers: int | None = 1,
         executor: Literal["local", "ray"] = "local",
@@ -383,11 +385,17 @@ class Pairs(Rows):
     ) -> list[dict[str, Any]]:
         """Stream the pairs, in order, to a .jsonl or .parquet file, and return their `counts()`.
 
-        The file appears whole or not at all. `workers=None` uses every core.
+        The file appears whole or not at all. `workers=None` uses every core. With `format` as
+        llamafactory, axolotl, openrlhf, ms-swift, nemo-rl or openai, it is laid out for that
+        trainer, and the lines that load it there are printed.
         """
         resources = Resources(workers, executor, scratch, progress)
-        counts = write_text_files(self._plan, None, out, overwrite, resources)[0].counts[:-1]
+        counts = write_text_files(self._plan, None, out, overwrite, resources, format)[0].counts[
+            :-1
+        ]
         log_drops(self._plan, counts)
+        if format != TRL:
+            print(printable(how_to_load(format, str(out))))
         return counts
 
     def _tokenizing(self, settings: TokenizerSettings) -> tuple[Plan, dict[str, Any]]:

@@ -44,8 +44,9 @@ class Remedy(NamedTuple):
                 next(words)
             elif word != "--chat-template" and word not in _SWITCHES_FOR_TOKENS:
                 kept.append(word)
+        out = "cleaner" if any(word.endswith("clean.jsonl") for word in kept) else "clean"
         return _line(
-            "prefdata prepare", for_a_shell(kept), self.prepare, "--text --out clean.jsonl"
+            "prefdata prepare", for_a_shell(kept), self.prepare, f"--text --out {out}.jsonl"
         )
 
     def after(self, flags: Sequence[str]) -> "Remedy":

@@ -224,7 +224,10 @@ class Engine:
         with _refusals():
             self._place(config)
         # DeepSpeed's own AdamW would need a compiler.
-        self._adam = torch.optim.AdamW(groups, lr=0.0, fused=True)
+        # ZeRO flattens the weights, and before torch 2.9 a fused kernel's index could overflow.
+        is_large = sum(getattr(p, "ds_numel", p.numel()) for p in matrices) >= 2**31
+        fused = not (is_large and torch.__version__ < "2.9")
+        self._adam = torch.optim.AdamW(groups, lr=0.0, fused=fused, foreach=False)
         self._norm: Tensor | None = None
         is_plain = not self._stage and not config["bf16"]["enabled"]
         if is_plain:  # DeepSpeed reports no norm here.

@@ -19,7 +19,6 @@ from prefdata_train.forward.parity import is_out_of_memory
 logger = logging.getLogger(__name__)
 
 _GIB = 1 << 30
-_BUCKET = 500_000_000  # The gradients that ZeRO reduces at once, by DeepSpeed's default.
 _SAFE_SHARE = 0.9  # Of a device. The estimate leaves out what allocators and libraries hold.
 _SAVERS = (
     "--gradient-checkpointing, a lower --micro-batch-tokens, --zero 3, --offload-optimizer or "
@@ -45,6 +44,8 @@ class Footprint:
     offloads: bool
     on_gpu: bool
     offloads_weights: bool = False
+    widens: bool = False  # Whether gradients in bf16 add up in fp32.
+    bucket: int = 0  # The gradients that ZeRO reduces at once.
 
     @staticmethod
     def of(model: Any, config: dict[str, Any], **run: Any) -> "Footprint":
@@ -73,6 +74,9 @@ class Footprint:
             stage=zero["stage"],
             offloads=zero.get("offload_optimizer", {}).get("device", "none") != "none",
             offloads_weights=zero.get("offload_param", {}).get("device", "none") != "none",
+            widens=config["bf16"]["enabled"]
+            and config.get("data_types", {}).get("grad_accum_dtype") == "fp32",
+            bucket=int(zero["reduce_bucket_size"]),
             **run,
         )
 
@@ -86,7 +90,9 @@ class Footprint:
         copies = 2 + (self.stage > 0 or self.width < 4)  # AdamW's moments, and an fp32 weight.
         leaves = self.offloads and self.on_gpu
         optimizer = 0 if leaves else 4 * copies * share(1)
-        gradients = 0 if leaves and self.stage > 1 else self.width * share(2)
+        # Stage 2 adds wider gradients up on the device, even if it offloads.
+        is_moved = leaves and (self.stage == 3 or (self.stage == 2 and not self.widens))
+        gradients = 0 if is_moved else (4 if self.widens else self.width) * share(2)
         weights = 0 if self.offloads_weights and self.on_gpu else self.width * share(3)
         return int(self.parameters * weights + self.trained * (optimizer + gradients))
 
@@ -106,7 +112,7 @@ class Footprint:
             * (self.stage > 0 and not (self.offloads and self.on_gpu))
         )
         passing = head + (kept if self.recomputes else layer * self.layers)
-        bucket = self.width * min(self.trained, _BUCKET) * (self.stage > 0 and self.on_gpu)
+        bucket = self.width * min(self.trained, self.bucket) * (self.stage > 0 and self.on_gpu)
         saving = 0 if self.on_gpu else self.width * self.parameters  # A fresh copy, on the host.
         return self.state + bucket + max(stepping, passing, saving)
 

@@ -72,8 +72,10 @@ def notes_on(figures: Figures) -> list[str]:
 def commands(figures: Figures, pairs: Sequence[str], model: str) -> dict[str, str] | None:
     """The one that makes shards, for any objective; and the one that makes a file of text."""
     is_mended = (
-        not f["remedy"]["flags"] or f["remedy"]["flags"][0] not in LEFT_TO_THE_USER
-        for f in figures["findings"]
+        flags[0] not in LEFT_TO_THE_USER
+        if (flags := each["remedy"]["flags"])
+        else each["remedy"]["sentence"].startswith("prepare ")  # Which does it by itself.
+        for each in figures["findings"]
     )
     if not any(is_mended) or figures["held_out"] or figures["prepared"]:
         return None
@@ -222,14 +224,13 @@ def _remedies(figures: Figures) -> list[Remedy]:
     mend, words = figures["remedy"], figures["measures"]["words"]
     if figures["held_out"] or figures["prepared"] or not mend["balance_on"]:
         return []
-    has_styles = not set(mend["balance_on"]) <= set(LENGTHS)
     can_balance = mend["pairs"] >= _FEWEST_BALANCED
     unmatched = sum(abs(gaps["more"] - gaps["fewer"]) for gaps in words["gaps"])
     if _is_best_paired_evenly(figures):
         remedies = list(FROM_SCORES)
     elif has_reasoning(figures):  # POET leaves reasoning whole, and balancing evens both parts.
         remedies = [POLICY_THAT_REASONS, REWARD_MODEL] * can_balance
-    elif has_styles and can_balance:
+    elif _needs_balancing(mend) and can_balance:
         remedies = [POLICY, REWARD_MODEL]
     else:
         is_costly = unmatched > figures["pairs"] / 2 or not can_balance
@@ -238,9 +239,15 @@ def _remedies(figures: Figures) -> list[Remedy]:
     return [_mending(each, figures) for each in remedies]
 
 
+def _needs_balancing(mend: Figures) -> bool:
+    """Whether POET alone would not do. After a removal, only the balanced pairs were searched."""
+    on = set(mend["balance_on"])
+    return bool(on - set(LENGTHS) or (on and "--remove" in mend["flags"]))
+
+
 def _mending(remedy: Remedy, figures: Figures) -> Remedy:
     mend = figures["remedy"]
-    if not set(mend["balance_on"]) <= set(LENGTHS):
+    if _needs_balancing(mend):
         remedy = remedy.and_style(mend["balance_on"])
     return remedy.within(mend["balance_within"]).after(mend["flags"])
 

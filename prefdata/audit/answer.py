@@ -112,7 +112,7 @@ def _remedy(figures: Figures) -> Iterator[str]:
     yield f"To make shards for prefdata-train:\n{shards}"
     kept = (
         f"about {remedy['pairs']:,}"
-        if figures["searched"] < figures["pairs"]
+        if figures["searched"] < figures["pairs"] or "--exclude-prompts" in text
         else f"{remedy['pairs']:,}"
     )
     kept = "a pair for each prompt" if "--pairing even" in text else f"{kept} of the pairs"

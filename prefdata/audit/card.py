@@ -1,5 +1,6 @@
 """A data card for the Hugging Face Hub. It holds no local path, and no text unless asked."""
 
+import glob
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,13 +26,30 @@ _MOST_SOURCES = 20
 
 
 def public_name(name: str) -> str:
-    """A name on the Hub stays whole. A path keeps only its last part."""
-    is_local = "://" not in name and (
-        _A_FILE.search(name) or Location.of(name.split(":")[0]).is_folder()
-    )
-    if _ON_THE_HUB.fullmatch(name) and not is_local:
-        return name
-    return PurePosixPath(name.partition("?")[0] if "://" in name else name).name or "data"
+    return public_names([name])[0]
+
+
+def public_names(names: Sequence[str]) -> list[str]:
+    """A name on the Hub stays whole. A path keeps only as much of its end as tells it apart."""
+    paths = {
+        name: PurePosixPath(name.partition("?")[0] if "://" in name else name).parts
+        for name in names
+    }
+
+    def shown(name: str) -> str:
+        place, parts = Location.of(name.split(":")[0]), paths[name]
+        is_local = "://" not in name and (
+            _A_FILE.search(name) or place.is_folder() or place.is_file()
+        )
+        if _ON_THE_HUB.fullmatch(name) and not is_local:
+            return name
+        others = [each for each in paths.values() if each != parts]
+        kept = max((len(parts) - n for n, p in enumerate(parts) if glob.has_magic(p)), default=1)
+        while kept < len(parts) and any(each[-kept:] == parts[-kept:] for each in others):
+            kept += 1
+        return "/".join(parts[-kept:]) or "data"
+
+    return list(map(shown, names))
 
 
 def card_text(
@@ -84,9 +102,10 @@ _LICENCES = "The sources' licences apply, and their labels are the work of whoev
 
 
 def _sources(inputs: Sequence[Mapping[str, Any]]) -> Table:
+    shown = inputs[:_MOST_SOURCES]
     rows = [
-        (public_name(each["name"]), str(each["layout"]), f"{each['bytes']:,}", each["xxh128"])
-        for each in inputs[:_MOST_SOURCES]
+        (name, str(each["layout"]), f"{each['bytes']:,}", each["xxh128"])
+        for name, each in zip(public_names([each["name"] for each in shown]), shown, strict=True)
     ]
     note = f"And {len(inputs) - len(rows):,} more files." * (len(inputs) > len(rows))
     return Table(("File", "Layout", "Bytes", "XXH128"), rows, note, left=(0, 1, 3))

@@ -16,7 +16,7 @@ from prefdata.audit.advice import advise, commands
 from prefdata.audit.balancing import kept_by_balancing, style_figures
 from prefdata.audit.bias import Comparison, Distribution, Histogram
 from prefdata.audit.findings.examples import MOST
-from prefdata.audit.findings.finding import limits_in
+from prefdata.audit.findings.finding import OF_A_BIAS, limits_in
 from prefdata.audit.findings.gather import gather
 from prefdata.audit.findings.sample import OUTPUT, sampling
 from prefdata.audit.findings.search import Terms
@@ -35,7 +35,7 @@ from prefdata.errors import require
 from prefdata.evalsets.sources import prepared_among
 from prefdata.formats.manifest import DROPPED
 from prefdata.formats.shards import Shards, open_shards
-from prefdata.pipeline import ordinary_pairs, own_measures, plan_of, repeats, tested_in
+from prefdata.pipeline import is_grouped, ordinary_pairs, own_measures, plan_of, repeats, tested_in
 from prefdata.reasons import warnings_of
 from prefdata.steps.groups import MAX_GROUPS
 from prefdata.steps.settings import CleanSettings, LimitSettings, PromptMatch, TokenizeSettings
@@ -53,7 +53,7 @@ from prefdata.tokens.template import NO_TEMPLATE
 
 logger = logging.getLogger(__name__)
 
-_OF_A_BIAS = ("measures", "groups", "style")
+_SPOILT_BY_JUNK = ("measures", "groups", "style")
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,14 +76,20 @@ class Inspection(Shown):
         """The findings that `--fail-on` would fail on, as in "junk,length=0.6"."""
         limits = limits_in(on)
         found = self.figures["findings"]
-        return [each for each in found if each["level"] > limits.get(each["kind"], math.inf)]
+
+        def level(finding: dict[str, Any]) -> float:  # Shares of the pairs add up.
+            kind = finding["kind"]
+            alike = [finding] if kind in OF_A_BIAS else [f for f in found if f["kind"] == kind]
+            return float(sum(each["level"] for each in alike))
+
+        return [each for each in found if level(each) > limits.get(each["kind"], math.inf)]
 
     def _document(self) -> Document:
         return inspection_document(self.figures, details=self._has_details)
 
 
 def without_junk(audit: Inspection) -> dict[str, Any]:
-    return audit.figures | {key: audit._fair[key] for key in _OF_A_BIAS if key in audit._fair}
+    return audit.figures | {key: audit._fair[key] for key in _SPOILT_BY_JUNK if key in audit._fair}
 
 
 def advised(
@@ -122,7 +128,7 @@ def inspect(
     shards = prepared_folder(pairs)
     if shards:
         require(tokenizer is None, "A prepared folder has its tokens. Leave out --tokenizer.")
-        plan = trained_pairs(shards)
+        plan = trained_pairs(shards, with_later_turns=bool(eval_sets))
     else:
         pairs = ordinary_pairs(pairs, "inspect").clean(**vars(filled(CleanSettings, given)))
         plan = plan_of(
@@ -172,7 +178,8 @@ def inspect(
             return _of_a_sample(pairs, settings, trial, figures, listed(on))
 
         sample = in_input_order(pa.concat_tables(tables.of(OUTPUT), promote_options="permissive"))
-        terms = Terms(figures_of, is_cut=bool(shards and shards.manifest["poet"]))
+        is_cut = bool(shards and shards.manifest["poet"])
+        terms = Terms(figures_of, is_cut, may_be_parted=not (shards or is_grouped(plan)))
         found = gather(figures, sample, lambda: tables.of(DROPPED), terms, plan.options)
     fair = found.pop("fair", {})
     return advised(Inspection(found | figures, fair))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import PurePath
 
 import pyarrow as pa
 from tokenizers import Tokenizer
@@ -21,14 +22,17 @@ from prefdata.table.questions import first_turn_in
 from prefdata.table.schema import is_kind, messages_column, with_column
 
 
-def trained_pairs(shards: Shards) -> Plan:
-    """The ordinary ones, in the order of the packs. A prompt is its question alone."""
-    source = InMemory(str(shards.folder), lambda: _decoded(shards))
+def trained_pairs(shards: Shards, *, with_later_turns: bool = False) -> Plan:
+    """The ordinary ones, in the order of the packs. A prompt is its question alone.
+
+    Only a template could tell the later turns apart, so they come as the whole rendered prompt.
+    """
+    source = InMemory(PurePath(str(shards.folder)).name, lambda: _decoded(shards, with_later_turns))
     options = replace(ReadOptions(verbatim=True), word_counter=shards.manifest["word_counter"])  # type: ignore[arg-type]
     return Plan((source,), Selection(), options, (Step("count_tokens", _as_stored),))
 
 
-def _decoded(shards: Shards) -> Iterator[pa.Table]:
+def _decoded(shards: Shards, with_later_turns: bool) -> Iterator[pa.Table]:
     tokenizer = Tokenizer.from_str(stored_tokenizer(shards))
     ending = Origin.of_shards(shards, "train").ending
     for pairs in map(pa.table, shards.pairs()):
@@ -36,7 +40,10 @@ def _decoded(shards: Shards) -> Iterator[pa.Table]:
             continue
         prompts = tokenizer.decode_batch(pairs["chosen_prompt_ids"].to_pylist(), False)
         columns = {name: pairs[name] for name in ("id", "weight")}
-        columns["prompt"] = messages_column([(Message("user", first_turn_in(p)),) for p in prompts])
+        turns = ([first_turn_in(each), *[each] * with_later_turns] for each in prompts)
+        columns["prompt"] = messages_column(
+            [tuple(Message("user", t) for t in own) for own in turns]
+        )
         for side in SIDES:
             ids = Spans.of(pairs[f"{side}_ids"])
             body = ids.sizes - ids.common_suffix(ending)

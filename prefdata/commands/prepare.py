@@ -9,6 +9,7 @@ from prefdata.commands.curating import TOKENS, with_measures
 from prefdata.commands.running import RunSettings
 from prefdata.commands.selecting import SelectSettings
 from prefdata.errors import PrefdataError, require
+from prefdata.exports.text_formats import FORMATS, TRL, how_to_load
 from prefdata.steps.settings import (
     BalanceSettings,
     CheckSettings,
@@ -61,8 +62,8 @@ class Settings:
     COMMON = (
         "out",
         "text",
+        "format",
         "column",
-        "pairing",
         "eval_fraction",
         "exclude_prompts",
         "tokenizer",
@@ -78,6 +79,7 @@ class Settings:
         "save text pairs, with no tokenizer, to the .jsonl or .parquet file that --out names. "
         "None are held out, unless --eval-fraction is given",
     )
+    format: str = setting(TRL, "with --text, the trainer to lay them out for", choices=FORMATS)
     overwrite: bool = setting(False, "replace a finished output")
     card: str | None = setting(
         None, "also write a data card for the Hub, as in shards/README.md", metavar="FILE"
@@ -127,6 +129,7 @@ class Settings:
             "balance": self.balances,
         }
         require(self.check_labels or not self.flip_labels, "--flip-labels needs --check-labels.")
+        require(self.text or self.format == TRL, "--format needs --text. For shards, see `export`.")
         require(self.card or not self.card_examples, "--card-examples needs --card FILE.")
         for key in changed_keys(self):
             method = key.split("_")[0]
@@ -174,14 +177,12 @@ def _claimed_card(settings: Settings) -> "Location":
 
 
 def _to_make_again(settings: Settings) -> list[str]:
-    from prefdata.audit.card import public_name
+    from prefdata.audit.card import public_name, public_names
 
     values, known = values_of(settings), settings_of(Settings)
     for key in filter(values.get, _NAMES):
         own = values[key]
-        values[key] = (
-            list(map(public_name, own)) if isinstance(own, tuple) else public_name(str(own))
-        )
+        values[key] = public_names(own) if isinstance(own, tuple) else public_name(str(own))
     idle = {"card", "card_examples", "overwrite", *settings_of(RunSettings)}
     keys = [key for key in changed_keys(settings) if key not in idle]
     if settings.text and settings.asked_to_hold_out:  # Though it be the default for shards.
@@ -235,13 +236,14 @@ def _save_text(settings: Settings) -> Callable[[], str]:
     plans = plan_of(_debiased(pairs, settings)), plan_of(held_out) if held_out else None
     with progress_display() as progress:
         resources = Resources(progress=progress, **vars(settings.running))
-        results = write_text_files(*plans, out, settings.overwrite, resources)
+        results = write_text_files(*plans, out, settings.overwrite, resources, settings.format)
     print(*reading_lines(results[0].inputs), "", sep="\n")
     print(counts_text(results[0].counts, out))
     files = {"train": out}
     for held in results[1:]:
         files["test"] = held_out_name(out)
         print(printable(f"Wrote {held.counts[-1]['out']:,} held-out pairs to {files['test']}"))
+    print(printable("\n" + how_to_load(settings.format, *files.values())))
 
     def card() -> str:
         from prefdata.audit.card import card_text
@@ -250,7 +252,8 @@ def _save_text(settings: Settings) -> Callable[[], str]:
         return card_text(
             *(results[0].inputs, results[0].counts),
             {split: _from_the_card(settings, name) for split, name in files.items()},
-            "Each row has a prompt, a chosen and a rejected reply, as lists of messages.",
+            "Each row has a prompt, a chosen and a rejected reply, "
+            f"as {FORMATS[settings.format].title} reads them.",
             how=_to_make_again(settings),
             examples=read(out)[: settings.card_examples] if settings.card_examples else (),
         )

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 
 from prefdata.errors import require, require_choice
@@ -20,6 +19,7 @@ from prefdata.exports.dataset_folders import (
 from prefdata.exports.origins import Origin
 from prefdata.exports.sequences import Sequences, longest_side
 from prefdata.exports.targets import TARGETS, Target
+from prefdata.exports.text_rows import margins_of
 from prefdata.exports.trl_text import TrlText
 from prefdata.formats.endings import lengths_without_endings, require_one_ending
 from prefdata.formats.manifest import FOLDERS, MANIFEST, PACK_FOLDERS
@@ -29,9 +29,8 @@ from prefdata.formats.shards import Shards, open_shards
 from prefdata.io.writing import write_tables
 from prefdata.remedies import for_another_trainer
 from prefdata.support.arguments import checked
-from prefdata.support.spans import Floats, Spans, numbers
+from prefdata.support.spans import Spans, numbers
 from prefdata.support.storage import Location
-from prefdata.table.measures import as_numbers
 from prefdata.table.schema import is_kind, mask_of, strings, with_column
 from prefdata.tokens.decoder import Decoder
 from prefdata.tokens.encoder import FastokensDisagrees
@@ -39,6 +38,7 @@ from prefdata.tokens.encoder import FastokensDisagrees
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+_FEW_INEXACT = 0.05  # Of the pairs. So many are left out, and counted, without being asked.
 
 
 @checked
@@ -195,6 +195,14 @@ class _Export:
                 if len(pairs):
                     self._count(pairs)
                     yield self._columns(pairs)
+        inexact = self.dropped["text_encodes_differently"]
+        require(
+            self.drop_inexact or inexact <= _FEW_INEXACT * (inexact + self.kinds.total()),
+            f"{inexact:,} pairs would reach TRL with other token ids: their text encodes "
+            "differently once decoded, as after a cut inside a character. Keep the ids with "
+            "--format parquet and prefdata.exports.trl.DPOTrainer, or pass --drop-inexact to leave "
+            "out and count so many.",
+        )
         require(
             self.kinds, "No pair survives as text. Use prefdata.exports.trl, which takes the ids."
         )
@@ -247,13 +255,6 @@ class _Export:
         for pairs in batches:
             pairs, inexact = text.add_to(pairs)
             ids = strings(pairs["id"])
-            require(
-                self.drop_inexact or not inexact.any(),
-                f"Pair {ids[int(inexact.argmax())]} would reach TRL with other token ids: its text "
-                "encodes differently once decoded, as after a cut inside a character. Keep the ids "
-                "with --format parquet and prefdata.exports.trl.DPOTrainer, or pass "
-                "--drop-inexact to leave out and count such pairs.",
-            )
             self.dropped["text_encodes_differently"] += int(inexact.sum())
             spoilt.update(ids.filter(inexact & is_kind(pairs, *RCBT_KINDS)))
             checked.append(pairs.filter(~inexact))
@@ -289,10 +290,5 @@ class _Export:
         sides = {side: Sequences.of(pairs, side, joint=self.joint) for side in SIDES}
         columns = {"id": pairs["id"], "kind": pairs["kind"], **self.target.columns(pairs, sides)}
         if self.target.takes_margins and "margin" in pairs.column_names:  # Shards hold none.
-            columns["margin"] = _margins(pairs)
+            columns["margin"] = margins_of(pairs)
         return pa.table(columns)
-
-
-def _margins(pairs: pa.Table) -> Floats:
-    """As numbers, which those from CSV are not. A blank asks for no margin."""
-    return np.nan_to_num(as_numbers(pairs, pl.Series("margin", pairs["margin"])))

@@ -18,13 +18,15 @@ from prefdata.engine.outputs import require_rows, with_source_counts
 from prefdata.engine.plan import Plan, Step
 from prefdata.engine.promises import require_promises_kept
 from prefdata.engine.questions_in import questions_in
-from prefdata.errors import PrefdataError, require
+from prefdata.errors import PrefdataError, require, require_choice
 from prefdata.exports.frames import WEIGHTS_IN_A_COLUMN, for_users
+from prefdata.exports.text_formats import FORMATS, TRL, TextFormat
+from prefdata.exports.text_rows import rows_for
 from prefdata.formats.contents import Contents
 from prefdata.formats.manifest import WORK_FOLDER
 from prefdata.formats.own_files import Output, claim_output, locations_of
 from prefdata.io.opening import InputFile
-from prefdata.io.writing import write_tables
+from prefdata.io.writing import write_rows, write_tables
 from prefdata.reading.pairs import count_leans
 from prefdata.sources.inputs import names_among
 from prefdata.sources.peek import first_record
@@ -75,22 +77,32 @@ def held_out_name(out: StrPath) -> str:
 
 
 def write_text_files(
-    plan: Plan, held_out: Plan | None, out: StrPath, overwrite: bool, resources: Resources
+    plan: Plan,
+    held_out: Plan | None,
+    out: StrPath,
+    overwrite: bool,
+    resources: Resources,
+    format: str = TRL,
 ) -> list[Result]:
     """Write the pairs, and any held-out ones beside them. Returns what each plan did.
 
     Both files are staged. An older held-out file goes first and the new one comes last, so that
     however this ends, no held-out file stands beside training pairs from another run.
     """
+    require_choice("format", format, FORMATS)
+    require(
+        format == TRL or str(out).lower().endswith(".jsonl"),
+        f"{FORMATS[format].title} gets JSON Lines, so the name {out} must end in .jsonl.",
+    )
     plans = {str(out): plan} | ({held_out_name(out): held_out} if held_out else {})
     targets = [_claim(each, name, overwrite) for name, each in plans.items()]
-    if plan.gives_weights:
+    if plan.gives_weights and format == TRL:
         logger.warning(WEIGHTS_IN_A_COLUMN)
     with _staging(targets[0]) as (folder, still_held):
         staged = [folder / str(number) for number in range(len(plans))]
         results, contents = zip(
             *(
-                _stage(each, name, file, overwrite, resources)
+                _stage(each, name, file, overwrite, resources, FORMATS[format])
                 for (name, each), file in zip(plans.items(), staged, strict=True)
             ),
             strict=True,
@@ -121,12 +133,15 @@ def _staging(target: Location) -> Iterator[tuple[Location, Callable[[], None]]]:
 
 
 def _stage(
-    plan: Plan, name: str, file: Location, overwrite: bool, resources: Resources
+    plan: Plan, name: str, file: Location, overwrite: bool, resources: Resources, format: TextFormat
 ) -> tuple[Result, Contents]:
     contents = []
 
     def noted(table: pa.Table) -> pa.Table:
         contents.append(contents_of(table))
+        return table
+
+    def as_it_is(table: pa.Table) -> pa.Table:
         if PROMPT_MAY_END_AT in table.column_names:  # So that a later split knows it too.
             table = table.rename_columns({PROMPT_MAY_END_AT: SAVED_MAY_END_AT})
         if scorers := dict.fromkeys([*scorers_in(table), *plan.scorers]):
@@ -142,8 +157,12 @@ def _stage(
     with run_in_order(with_source_counts(plan).then(_COUNTING), resources) as tables:
         inputs = [each.location for each in tables.inputs if isinstance(each, InputFile)]
         claim_output(name, overwrite, Output.PAIRS, inputs)
-        if loaders := tables.loaders("rows", fewest_rows=1):
-            write_tables((noted(load()) for load in loaders), file, name, _with_calls)
+        loaders = tables.loaders("rows", fewest_rows=1)
+        parts = (noted(load()) for load in loaders)
+        if format.row:
+            write_rows(rows_for(format, parts), file)
+        elif loaders:
+            write_tables(map(as_it_is, parts), file, name, _with_calls)
         return tables.result, Contents.total(contents)
 
 

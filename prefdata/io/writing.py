@@ -40,6 +40,12 @@ def write_tables(
             file.writelines(pl.DataFrame(table).write_ndjson().encode() for table in tables)
 
 
+def write_rows(rows: Iterable[Row], out: Location) -> None:
+    """As JSON Lines."""
+    with out.create(durable=True) as file:
+        file.writelines(map(_line, rows))
+
+
 def _rows(tables: Iterable[pa.Table]) -> Iterator[Row]:
     batches = (batch for table in tables for batch in table.to_batches(_ROWS_AT_ONCE))
     return (row for batch in batches for row in batch.to_pylist())

@@ -7,6 +7,7 @@ from typing import Any
 from prefdata.io.limits import BadRow
 from prefdata.io.values import ROLE_KEYS, decoded, is_message, text_of
 from prefdata.table.conversation import Conversation, Message
+from prefdata.table.reasoning import in_tags
 
 _CALLS = ("function_call", "tool_call")  # Roles whose content is a call: ShareGPT's and ms-swift's.
 _ROLES = {
@@ -135,7 +136,7 @@ def _message_of(item: dict[str, Any], name: str) -> Message:
         raise BadRow(f"{name} has a message with the unknown role {spelling[:40]!r}")
     content, calls = _first(item, _CONTENT_KEYS), _first(item, ("tool_calls", "function_call"))
     if spelling in _CALLS:
-        content, calls = "", content or calls or ""
+        content, calls = "", calls or content or ""
     thoughts, content = _apart(content, name)
     content = content_of(content, name)
     if calls is None and len(item) > 1 and not any(key in item for key in _CONTENT_KEYS):
@@ -146,6 +147,8 @@ def _message_of(item: dict[str, Any], name: str) -> Message:
         "tool_call_id": text_of(item.get("tool_call_id"), name),
         "tool_calls": function_list(calls, f"a tool call in {name}"),
     }
+    if reasoning := fields["reasoning_content"]:  # It may stand in the text too, in tags.
+        content = content.removeprefix(in_tags(reasoning, ""))
     return Message(_ROLES[spelling], content, tuple((k, v) for k, v in fields.items() if v))
 
 

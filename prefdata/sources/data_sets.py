@@ -24,6 +24,8 @@ def files_of_data_set(name: str, folder: str, selection: Selection) -> list[str]
     is_slice = not re.fullmatch(r"[\w.]*", selection.split or "")
     if builder.name not in ("json", "csv", "parquet", "arrow"):
         return None
+    if any(getattr(builder.config, key, None) for key in ("field", "column_names", "names")):
+        return None  # The card says how the files are to be parsed.
     root = Location.of(folder)
 
     def within(url: str) -> str:

@@ -20,6 +20,11 @@ _MID_SENTENCE = (
     r"| (?:the|an?|of|to|and|or|with|for|that|is|are),?)\s*\z"
 )
 _LAST_ITEM = r"(?:\A|\n)\s*(?:[-*+•#>]|\d+[.)、])[^\n.!?。]*\s*\z"
+_AN_ERROR = (
+    r"(?i)\A\W*(?:[\w.]*(?:error|exception)(?: code)?\s*(?::|\d{3}\b|\]|\")|HTTP\S* [45]\d\d"
+    r"|Traceback \(most|internal server error|rate limit (?:exceeded|reached)|request timed out)"
+)
+_LONGEST_ERROR = 300
 
 
 def loops(replies: Replies) -> Mask:
@@ -47,4 +52,12 @@ def is_cut_off(replies: Replies) -> Mask:
     return mask_of((stops_short & answers.str.contains(_SENTENCE_END)) | in_code)
 
 
-FLAWS: dict[str, Callable[[Replies], Mask]] = {"loops": loops, "is_cut_off": is_cut_off}
+def is_an_error(replies: Replies) -> Mask:
+    """It is short, and opens as a program's message does."""
+    answers = strings(replies.answer)
+    return mask_of(answers.str.contains(_AN_ERROR) & (answers.str.len_chars() <= _LONGEST_ERROR))
+
+
+FLAWS: dict[str, Callable[[Replies], Mask]] = {
+    each.__name__: each for each in (loops, is_cut_off, is_an_error)
+}

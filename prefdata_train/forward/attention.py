@@ -100,11 +100,13 @@ def _attend(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, cap: float | None
 ) -> Tensor:
     repeats = q.shape[1] // k.shape[1]
+    # With a mask, CUDA's only kernel for shared keys takes quadratic memory.
+    if cap is not None or (q.is_cuda and mask is not None):
+        k, v = (x.repeat_interleave(repeats, dim=1) for x in (k, v))
     if cap is None:
         return scaled_dot_product_attention(
-            q, k, v, mask, is_causal=mask is None, scale=scale, enable_gqa=repeats > 1
+            q, k, v, mask, is_causal=mask is None, scale=scale, enable_gqa=q.shape[1] > k.shape[1]
         )
-    k, v = (x.repeat_interleave(repeats, dim=1) for x in (k, v))
     scores = cap * torch.tanh(q @ k.mT * (scale / cap))
     scores = scores + (q.new_full(scores.shape[2:], -np.inf).triu(1) if mask is None else mask)
     return scores.softmax(-1, dtype=torch.float32).to(v.dtype) @ v

@@ -161,10 +161,9 @@ def _one_by_one(scorer: Scorer, batch: Batch, inputs: _InputGradient) -> tuple[T
         tokens = batch.tokens_of(batch.path(segment))
         ids = torch.as_tensor(batch.tokens[tokens[tokens <= last]], device=scorer.device)
         if scorer.kind == "policy":
-            logits = scorer.model(input_ids=ids[None, :-1], use_cache=False).logits
-            value = logits[0, -1].float().log_softmax(0)[ids[-1]]
+            value = scorer(ids[None, :-1])[0, -1].float().log_softmax(0)[ids[-1]]
         else:
-            value = scorer.model(input_ids=ids[None], use_cache=False).logits[0, 0]
+            value = scorer(ids[None])[0, 0]
         gradients.append(inputs.gradient(value).sum(0))  # Which frees this sequence's activations.
         values.append(value.detach())
     return torch.stack(values).double(), torch.stack(gradients).sum(0)

@@ -77,7 +77,10 @@ class Scorer(nn.Module):
             IMPLEMENTATION if self.is_packed else self._own_attention
         )
 
-    def forward(self, batch: Batch) -> Scores:
+    def forward(self, batch: Batch | Tensor) -> Any:
+        """`Scores`; or for plain ids, the model's logits. ZeRO-3 needs all passes to start here."""
+        if isinstance(batch, Tensor):
+            return self.model(input_ids=batch, use_cache=False).logits
         require_embedding(self.config, batch.tokens.max(), "The data")
         if self.kind != "policy":
             rewards = self.head(self._outputs(batch, batch.last_tokens)).double()

@@ -1,14 +1,17 @@
 """Load a trained model, ours or anyone's, and refuse one with weights that would be random."""
 
+import contextlib
 import copy
 import json
 import logging
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args
 
 import torch
 import transformers
+from transformers.integrations import deepspeed
 from transformers.utils.peft_utils import find_adapter_config_file
 
 from prefdata.errors import PrefdataError, import_extra, require
@@ -32,6 +35,10 @@ from prefdata_train.model import (
 from prefdata_train.saving import TRAINING_FACTS, folder_hash
 
 logger = logging.getLogger(__name__)
+_OWN_HEADS = {
+    "LlamaForRewardModelWithGating": "ArmoRM",
+    "InternLM2ForRewardModel": "InternLM2-reward",
+}
 _NO_LIMIT = 1 << 30
 _WEIGHTS_SHARE = 0.8  # Of a device's free memory. The rest is for activations.
 
@@ -39,9 +46,20 @@ _WEIGHTS_SHARE = 0.8  # Of a device's free memory. The rest is for activations.
 def load_tokenizer(name: str, settings: ModelSettings, tokenizer: Any = None) -> Any:
     trust = settings.trust_remote_code
     if tokenizer is None:
+        _refuse_a_head_of_its_own(name)
         tokenizer = load_pretrained(transformers.AutoTokenizer, name, trust_remote_code=trust)
     refuse_mistral_common(tokenizer, name)
     return tokenizer
+
+
+def _refuse_a_head_of_its_own(name: str) -> None:
+    text = Path(file).read_text() if (file := file_of(name, "config.json")) else ""
+    for architecture, family in _OWN_HEADS.items():
+        require(
+            f'"{architecture}"' not in text,
+            f"{name} is of the family {family}, whose reward needs code of its own. Load it as "
+            "its card shows, and give pairs.score() a function of `prompts` and `completions`.",
+        )
 
 
 def encoder_of(tokenizer: Any, settings: ModelSettings) -> ChatEncoder:
@@ -81,7 +99,7 @@ def load_reward_model(name: str | os.PathLike[str], *, trust_remote_code: bool =
 
     Unlike the auto class, this loads a family that has no classifier there, and merges an adapter.
     """
-    name = os.fspath(name)
+    _refuse_a_head_of_its_own(name := os.fspath(name))
     tokenizer = load_pretrained(
         transformers.AutoTokenizer, name, trust_remote_code=trust_remote_code
     )
@@ -96,16 +114,30 @@ def load_trained(
     """A classifier with one output, or a language model, frozen and on the device."""
     if loaded is not None:
         return _borrowed(loaded, name, reward=reward)
-    model = _load(name, settings.precision, settings.trust_remote_code, tokenizer, reward=reward)
+    trust = settings.trust_remote_code
+    with _unpartitioned():
+        model = _load(name, settings.precision, trust, tokenizer, reward=reward)
     model.requires_grad_(False)
     if not torch.cuda.is_available():
         return model
-    if model.get_memory_footprint() < _WEIGHTS_SHARE * torch.cuda.mem_get_info()[0]:
-        return model.to("cuda")
+    device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())))
+    if model.get_memory_footprint() < _WEIGHTS_SHARE * torch.cuda.mem_get_info(device)[0]:
+        return model.to(device)
     logger.warning(
         "%s does not fit on one GPU. Spreading it over all of them and the CPU: slower.", name
     )
     return spread(model)
+
+
+@contextlib.contextmanager
+def _unpartitioned() -> Iterator[None]:
+    """Once a trainer has set up ZeRO-3, transformers partitions every model that it loads."""
+    known, name = vars(deepspeed), "_hf_deepspeed_config_weak_ref"
+    config, known[name] = known.get(name), None
+    try:
+        yield
+    finally:
+        known[name] = config
 
 
 def _borrowed(model: Any, name: str, *, reward: bool) -> Any:
@@ -279,6 +311,8 @@ def _training_facts(name: str) -> dict[str, Any]:
 
 
 def _positions(model: Any) -> int:
+    if not getattr(model.config, "position_biased_input", True):  # DeBERTa's are only relative.
+        return _NO_LIMIT
     count = longest_input(model) or _NO_LIMIT
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)  # RoBERTa's positions start after it.

@@ -41,7 +41,7 @@ class RewardModel:
         from prefdata_train.inference.loading import fingerprint
         from prefdata_train.inference.row_scorer import RowScorer
 
-        self._scorer = RowScorer(settings, loaded)
+        self._origin, self._scorer = (settings, loaded), RowScorer(settings, loaded)
         require(not self._scorer.is_policy, f"{settings.model} is a policy. Use score() for it.")
         self._scorer.load(0)
         self.__name__ = settings.name or "reward_model"  # TRL logs it under this name.
@@ -50,6 +50,10 @@ class RewardModel:
         is_ours = loaded.model is None and loaded.tokenizer is None
         self.fingerprint = fingerprint(settings) if is_ours else None
         self.replies_at_once = 2 * self._scorer.rows_at_once
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A model that came from files is loaded from them again."""
+        return reward_model_of, self._origin
 
     @checked
     def __call__(self, prompts: Any, completions: Any, **columns: Any) -> list[float]:

@@ -103,3 +103,35 @@ def test_the_gate(gate, status, tmp_path, capsys):
     data = write_jsonl(tmp_path / "pairs.jsonl", rows)
     assert main(["inspect", str(data), "--fail-on", gate]) == status
     assert ("failed: " in capsys.readouterr().err) == (status == 3)
+
+
+def test_replies_that_only_open_as_a_stock_reply_does_are_kept(inspected, tmp_path):
+    opening = "I am sorry, but as a language model I am really not able to provide that. "
+    rows = planted(fair_pairs(400), "chosen", lambda text: opening + text, 4)
+    rows = planted(rows, "chosen", lambda text: opening + "Goodbye.", 20)
+    figures = inspected(write_jsonl(tmp_path / "pairs.jsonl", rows))
+    (junk,) = (each for each in figures["findings"] if each["kind"] == "junk")
+    assert (
+        junk["pairs"] == 20 and len(prefdata.read(rows).filter(junk["remedy"]["flags"][1])) == 380
+    )
+
+
+def test_errors_that_all_differ_are_junk_and_kinds_of_junk_add_up():
+    rows = planted(fair_pairs(300), "chosen", lambda text: f"{ERROR} (request {hash(text)})", 25)
+    audit = prefdata.inspect(planted(rows[1:], "rejected", JUNK["loops"], 25))
+    assert kinds(audit.figures) == ["junk", "junk"]
+    assert audit.failures("junk=5%") and not audit.failures("junk=9%")
+
+
+@pytest.mark.slow
+def test_shards_show_test_prompts_in_later_turns_and_no_near_duplicates(toy_tokenizer, tmp_path):
+    rows, tests = fair_pairs(100), [{"prompt": row["prompt"]} for row in fair_pairs(20, 1)]
+    for row, test in zip(rows, tests, strict=False):
+        turns = (("user", row["prompt"]), ("assistant", "Go on."), ("user", test["prompt"]))
+        row["prompt"] = [{"role": role, "content": text} for role, text in turns]
+    rows += [row | {"prompt": rows[50]["prompt"] + "!" * n} for n, row in enumerate(rows[60:70])]
+    shards = prefdata.read(rows).tokenize(toy_tokenizer).pack().write(tmp_path / "shards")
+    (found,) = prefdata.inspect(shards, eval_sets=[tests]).failures("overlap")
+    assert found["pairs"] == 20 and str(tmp_path) not in prefdata.inspect(shards).markdown()
+    assert prefdata.inspect(rows).failures("overlap")
+    assert not prefdata.read(rows).near_duplicates("group").inspect().failures("overlap")

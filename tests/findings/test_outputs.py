@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 import prefdata
+from prefdata.audit.card import public_names
 from prefdata.cli import main
 from tests.browser import browser, open_page  # noqa: F401
 from tests.findings.conftest import follow, kinds
@@ -71,6 +72,14 @@ def test_a_prepared_folder_is_described_as_it_is_trained_on(
     assert (figures["measures"]["tokens"]["equal"] == figures["pairs"]) == (method == "--poet")
     assert prefdata.inspect(shards).figures["measures"] == figures["measures"]
     assert prefdata.read("out").inspect().figures["held_out"]
+
+
+def test_a_cards_sources_are_distinct_and_name_no_folder_above(data, monkeypatch):
+    monkeypatch.chdir(data.parents[1])
+    data.rename(data.with_suffix(".txt"))
+    names = ["/home/me/a/x.jsonl", "/home/me/b/x.jsonl", "/home/[ab]/y.csv", "private/pairs.txt"]
+    shown = ["a/x.jsonl", "b/x.jsonl", "[ab]/y.csv", "pairs.txt", "owner/set"]
+    assert public_names([*names, "owner/set"]) == shown
 
 
 @pytest.mark.slow

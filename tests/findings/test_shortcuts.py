@@ -97,3 +97,17 @@ def test_removing_an_opener_keeps_the_answer():
     }
     pairs = prefdata.read([pair("Q", text) for text in replies]).remove("opens:Sure")
     assert [chosen for _, chosen, _ in texts(pairs)] == list(replies.values())
+
+
+@pytest.mark.parametrize("space", ["\t", "\u00a0", "\u200b "])
+def test_an_unusual_space_is_found(space):
+    rows = planted(fair_pairs(400), "chosen", lambda text: text.replace(" ", space, 1), 5)
+    assert kinds(prefdata.inspect(rows).figures) == ["shortcut"]
+
+
+def test_a_long_closer_is_removed_whole(inspected, tmp_path):
+    closer = "\n\nI hope this helps! Let me know if you have any other questions about it."
+    rows = fair_pairs(300)
+    marked = planted(rows, "chosen", lambda text: text + closer, 3)
+    follow(inspected(write_jsonl(tmp_path / "pairs.jsonl", marked)))
+    assert texts(prefdata.read("clean.jsonl")) == texts(prefdata.read(rows))

@@ -1,4 +1,5 @@
 import datetime
+import json
 
 import datasets
 import pandas as pd
@@ -104,6 +105,22 @@ def test_a_data_set_repository_with_configs(tmp_path, monkeypatch):
     assert prompts(folder, config="first", split="train[:2]") == prompts_of(ROWS[:2])
     with pytest.raises(PrefdataError, match="--config"):
         prompts(folder, config="third")
+
+
+@pytest.mark.slow
+def test_a_card_may_say_how_its_files_are_parsed(tmp_path):
+    (tmp_path / "rows.csv").write_text("Why?,Because.,No.\nHow?,So.,No.\n")
+    rows = {"meta": [pair("Not this")], "data": [pair("This")]}
+    (tmp_path / "nested.json").write_text(json.dumps(rows))
+    (tmp_path / "README.md").write_text(
+        "---\nconfigs:\n"
+        "- {config_name: bare, data_files: rows.csv, column_names: [prompt, chosen, rejected]}\n"
+        "---\n"
+    )
+    assert prompts(tmp_path) == ["Why?", "How?"]
+    card = "---\nconfigs:\n- {config_name: nested, data_files: nested.json, field: data}\n---\n"
+    (tmp_path / "README.md").write_text(card)
+    assert prompts(tmp_path) == ["This"]
 
 
 def write_splits(folder, pattern):

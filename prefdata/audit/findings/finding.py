@@ -8,7 +8,7 @@ from prefdata.support.settings import listed
 
 Kind = Literal["length", "style", "shortcut", "junk", "labels", "overlap"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
-_OF_A_BIAS = KINDS[:3]
+OF_A_BIAS = KINDS[:3]
 
 
 class Remedy(TypedDict):
@@ -40,7 +40,7 @@ def limits_in(given: str | Sequence[str]) -> dict[str, float]:
             limits[kind] = float(level.rstrip("%") or 0) / (100 if level.endswith("%") else 1)
         except ValueError:
             raise PrefdataError(f"Write the level in {item!r} as a share, as in 0.6.") from None
-        least = 0.5 if has_level and kind in _OF_A_BIAS else 0
+        least = 0.5 if has_level and kind in OF_A_BIAS else 0
         require(
             least <= limits[kind] <= 1,
             f"The level of {kind} is "

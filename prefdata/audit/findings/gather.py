@@ -9,7 +9,7 @@ from prefdata.audit.advice import Figures, Lean, has_reasoning
 from prefdata.audit.findings import faults
 from prefdata.audit.findings.finding import Finding, Remedy
 from prefdata.audit.findings.junk import Junk
-from prefdata.audit.findings.marks import Mark
+from prefdata.audit.findings.marks import SPACE_AFTER, SPACE_BEFORE, Mark
 from prefdata.audit.findings.mend import Mend, can_be_removed, flags_of
 from prefdata.audit.findings.search import Search, Terms
 from prefdata.layouts.options import ReadOptions
@@ -41,12 +41,14 @@ def gather(
     start = Mend(filters=tuple(junk.keeps for junk in first.junk if junk.is_rare))
     mend, last, marks = _worked_out(start, first, terms, options)
     found += [*faults.of_overlaps(figures), *faults.of_labels(figures)]
-    found += faults.of_near_duplicates(sample, figures["pairs"])
+    found += faults.of_near_duplicates(sample, figures["pairs"]) if terms.may_be_parted else ()
     found += [each | {"remedy": _remedy(cause, first, mend)} for cause, each in first.findings()]
     left = (
         [each for cause, each in last.findings() if cause not in list(last.trimmed)] if last else []
     )
     now = first.predictable()
+    tested = sum(each["exact_pairs"] + each["near_pairs"] for each in figures["eval_sets"])
+    untested = max(0, figures["pairs"] - tested)
     return {
         "findings": _worst_first(found),
         "searched": len(sample),
@@ -55,7 +57,7 @@ def gather(
             "flags": mend.flags(),
             "balance_on": list(mend.balanced),
             "balance_within": mend.within,
-            "pairs": round(len(last.table) * figures["pairs"] / len(sample)) if last else 0,
+            "pairs": round(len(last.table) * untested / len(sample)) if last else 0,
             "left": [each["sentence"] for each in _worst_first(left)],
             "sides_differ": any(map(first.is_one_sided, first.marks)),
         },
@@ -135,6 +137,8 @@ def _remedy(cause: Junk | Lean | Mark, first: Search, mend: Mend) -> Remedy:
         }
     if cause in first.trimmed:
         return {"sentence": "prepare removes it by itself, and other tools keep it.", "flags": []}
+    if cause in (SPACE_BEFORE, SPACE_AFTER):
+        return {"sentence": "Cleaning removes it, unless the pairs are read verbatim.", "flags": []}
     apart = f"{_APART} " * bool(
         first.is_one_sided(cause) and abs(first.fit.features[cause.name].mean()) >= _COSTLY / 2
     )

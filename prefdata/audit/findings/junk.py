@@ -16,10 +16,12 @@ from prefdata.table.questions import question_hashes
 from prefdata.table.schema import Messages, mask_of, strings
 
 _FEWEST_PAIRS, _FEWEST_SHARE, _MOST_DROPPED = 5, 0.01, 0.6
-_FEWEST_PROMPTS, _SHARE_OF_PROMPTS, _MOST_TEXTS = 8, 0.005, 4  # For one text to count as stock.
+_FEWEST_PROMPTS, _SHARE_OF_PROMPTS, _MOST_TEXTS = 8, 0.005, 20  # For one text to count as stock.
 _FEWEST_WORDS, _QUOTED = 3, 60  # "Yes" or a class's name may well answer many prompts.
 _A_FAILURE = r"(?i)error|exception|time.?out|fail|null|none|nan|n/a|undefined"
+_WHOLE = 200  # Characters at each end, by which a long reply is known.
 _OF_FLAWS = {
+    "is_an_error": ("have an error message for a reply", r"\A.{1,80}"),
     "loops": ("have a reply that loops", r"(?s).{1,80}\z"),
     "is_cut_off": ("have a reply that seems to be cut off", r"\S{1,30}\s*\z"),
 }
@@ -38,15 +40,16 @@ class Junk(NamedTuple):
 
 
 def junk_in(table: pa.Table, overlooked: Collection[str] = ()) -> Iterator[Junk]:
-    is_stock = np.zeros((len(SIDES), len(table)), bool)
+    is_found = np.zeros((len(SIDES), len(table)), bool)
     for junk in _stock_replies(table):
-        is_stock |= junk.sides
+        is_found |= junk.sides
         yield junk
     replies = [Replies(table[side]) for side in SIDES]
     for name, (said, pattern) in _OF_FLAWS.items():
-        sides = np.array([FLAWS[name](each) for each in replies]) & ~is_stock
+        sides = np.array([FLAWS[name](each) for each in replies]) & ~is_found
         enough = max(_FEWEST_PAIRS, _FEWEST_SHARE * len(table))
         if name not in overlooked and sides.any(axis=0).sum() >= enough:
+            is_found |= sides
             yield Junk(said, sides, f"NOT (chosen_{name} OR rejected_{name})", pattern)
 
 
@@ -65,7 +68,8 @@ def _stock_replies(table: pa.Table) -> Iterator[Junk]:
     counts = replies.filter(telling, text != "").group_by(text).agg(pl.col("question").n_unique())
     common = counts.filter(pl.col("question") >= fewest).sort("question", "text", descending=True)
     for reply, prompts in common.head(_MOST_TEXTS).iter_rows():
-        pattern = r"\A\s*" + escaped(reply[:_QUOTED]) + r"\s*\z" * (len(reply) <= _QUOTED)
+        ends = [reply[:_WHOLE], reply[-_WHOLE:]] if len(reply) > 2 * _WHOLE else [reply]
+        pattern = r"\A\s*" + "(?s:.*)".join(map(escaped, ends)) + r"\s*\z"
         shown = " ".join(reply[:_QUOTED].split()) + "…" * (len(reply) > _QUOTED)
         yield Junk(
             f"have one and the same reply, to {prompts:,} different prompts: “{shown}”",

@@ -11,7 +11,7 @@ from prefdata.support.spans import Ints, Mask, numbers, offsets_of, owners_of
 from prefdata.table.phrases import TOKEN, Phrase, Place
 from prefdata.table.schema import mask_of
 
-_LONGEST, _LONGEST_GROWN = 3, 14
+_LONGEST, _LONGEST_GROWN = 3, 40
 # A place, three tokens, a row and a side share 64 bits.
 _TOKEN_BITS, _ROW_BITS = 15, 16
 _MOSTLY = 0.9
@@ -42,6 +42,11 @@ _OF_NO_TOKEN = (
     *(SPACE_BEFORE, SPACE_AFTER),
     Mark("opens_small", "opens", r"(?s)\A\s*\p{Ll}", "opens with a lower-case letter"),
     Mark("has_two_spaces", "has", r"(?s)\S  +\S", "contains two spaces in a row"),
+    Mark("has_tab", "has", r"(?s)\t", "contains a tab"),
+    Mark(
+        "has_odd_space", "has", r"(?s)[\p{Zs}\p{Cf}--\x20]", "contains an unusual or unseen space"
+    ),
+    Mark("in_capitals", "has", r"(?s)\A\P{Ll}*\p{Lu}{3}\P{Ll}*\z", "is all in capitals"),
     Mark("has_return", "has", r"(?s)\r", "contains a carriage return"),
     Mark("has_blank_line", "has", r"(?s)\n\s*\n", "contains a blank line"),
 )

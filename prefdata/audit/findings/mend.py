@@ -25,7 +25,8 @@ def can_be_removed(mark: Mark) -> bool:
     if not (mark.written and (phrase := mark.phrase)) or phrase.place == "has":
         return False
     if phrase.place == "ends":
-        return phrase.is_closed and len(phrase.tokens) > 3
+        starts_a_sentence = not mark.written.partition(":")[2][0].islower()
+        return phrase.is_closed and len(phrase.tokens) > 3 and starts_a_sentence
     heads = (" ".join(phrase.tokens[:count]) for count in (1, 2))
     return phrase.tokens[-1] in "!！" or any(map(_COURTESY.fullmatch, heads))
 

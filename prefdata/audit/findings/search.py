@@ -30,6 +30,7 @@ class Terms:
 
     figures_of: Callable[[pa.Table], Figures]  # As `inspect` has them, of length and style.
     is_cut: bool = False  # By POET, which makes lengths equal and leaves one side with no end.
+    may_be_parted: bool = True  # Whether a split is still to come that could part near duplicates.
 
 
 class Search:

@@ -1,0 +1,72 @@
+"""Text pairs for each trainer. `scripts/check_trainers.py` gives them to the trainers' loaders."""
+
+import json
+
+import pytest
+
+import prefdata
+from prefdata.cli import main
+from prefdata.exports.text_formats import FORMATS
+from tests.exports.chats import ANSWER, ASK, CALLING, PLAIN, REFUSED, RESULT, SHAPES
+from tests.support import random_pairs, write_jsonl
+
+KEYS = {
+    "trl": {"id", "prompt", "chosen", "rejected"},
+    "llamafactory": {"conversations", "chosen", "rejected", "tools"},
+    "axolotl": {"messages", "chosen", "rejected"},
+    "openrlhf": {"chosen", "rejected"},
+    "ms-swift": {"messages", "rejected_response"},
+    "nemo-rl": {"context", "completions"},
+    "openai": {"input", "preferred_output", "non_preferred_output"},
+}
+
+
+def ids(pairs):
+    return pairs.collect()["id"].to_pylist()
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_pair_reads_back_the_same_or_is_refused(format, shape, tmp_path):
+    pairs = prefdata.read(write_jsonl(tmp_path / "in.jsonl", [PLAIN, SHAPES[shape]]))
+    out = tmp_path / "out.jsonl"
+    if reason := REFUSED[format].get(shape):
+        with pytest.raises(prefdata.PrefdataError, match=reason):
+            pairs.write(out, format=format)
+        assert [each.name for each in tmp_path.iterdir()] == ["in.jsonl"]
+        return
+    pairs.write(out, format=format)
+    assert ids(prefdata.read(out)) == ids(pairs)
+    if shape == "margin":
+        assert [row["margin"] or 0 for row in prefdata.read(out)] == [0, 1.5]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_command_writes_both_files_and_says_how_to_load_them(format, tmp_path, capsys):
+    data, out = write_jsonl(tmp_path / "in.jsonl", random_pairs(40)), tmp_path / "clean.jsonl"
+    flags = ["--text", "--format", format, "--eval-fraction", "0.3", "--workers", "1"]
+    assert main(["prepare", str(data), *flags, "--out", str(out)]) == 0
+    lines = capsys.readouterr().out.partition("To train on it with")[2]
+    assert "clean.jsonl" in lines and "clean.eval.jsonl" in lines
+    assert json.loads(out.read_text().splitlines()[0]).keys() == KEYS[format]
+    train, held_out = prefdata.read(data).clean().dedup().split(0.3)
+    assert ids(prefdata.read(out)) == ids(train)
+    assert ids(prefdata.read(tmp_path / "clean.eval.jsonl")) == ids(held_out)
+
+
+def test_only_ms_swift_takes_trajectories_and_none_takes_weights(tmp_path):
+    row = {"prompt": [ASK], "chosen": [CALLING, RESULT, ANSWER], "rejected": [ANSWER]}
+    pairs, out = prefdata.read([row], responses="trajectory"), tmp_path / "out.jsonl"
+    with pytest.raises(prefdata.PrefdataError, match=r"line 1 .* several turns"):
+        pairs.write(out, format="llamafactory")
+    with pytest.raises(prefdata.PrefdataError, match="no weights"):
+        pairs.weight("2").write(out, format="ms-swift")
+    pairs.write(out, format="ms-swift")
+    assert ids(prefdata.read(out, responses="trajectory")) == ids(pairs)
+
+
+def test_the_remedy_for_a_margin_works(tmp_path):
+    prefdata.read([SHAPES["margin"]]).map("0 AS margin").write(
+        tmp_path / "a.jsonl", format="openai"
+    )
+    assert len(prefdata.read(tmp_path / "a.jsonl")) == 1

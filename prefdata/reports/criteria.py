@@ -15,6 +15,7 @@ QUALITY = ("length_adjusted_win_rate", "win_rate", "pass_rate", "reply_score")
 _NAMES = {
     "balanced_accuracy": "accuracy on pairs balanced for length",
     "stratified_accuracy": "accuracy on pairs balanced for length and style",
+    "picks_longer": "picking the longer reply",
     "length_adjusted_win_rate": "length-adjusted win rate",
     "win_rate": "win rate",
     "pass_rate": "pass rate",

@@ -7,7 +7,7 @@ from typing import Any
 from prefdata.errors import require
 from prefdata.reports.catalogue import METRICS, ReportJson
 from prefdata.reports.comparing import Measured
-from prefdata.reports.criteria import QUALITY, WORDS, criteria_for
+from prefdata.reports.criteria import QUALITY, WORDS, Criterion, criteria_for
 from prefdata.reports.settings import CONTROL, START, DecisionSettings, rivals_among
 from prefdata.reports.verdict import RATES
 from prefdata.stats.resampling import Estimate
@@ -15,6 +15,7 @@ from prefdata.table.measures import measure_of
 
 _TAIL = 0.025
 _STRONG_LEAN = 0.1  # From a half, in both rates of picking the longer. It counts even if unsure.
+_NO_COST = 0.01  # In accuracy.
 _MUCH_SHORTER = 0.75  # Of the starting model's length.
 _NO_QUALITY = (
     "Quality was not measured, only length and endings, so a model that learned nothing would do "
@@ -75,9 +76,10 @@ class _Contest:
                     each = each.as_a_share() if METRICS[name].unit == "share" else each
                     self._estimates.setdefault(name, {})[model] = each
         self.criteria = list(criteria_for(self._models, self._estimates, of_scorers))
-        # Bonferroni: each treatment, on each criterion, is a chance to win by luck.
-        self.tail = _TAIL / max(1, len(self.treatments) * len(self.criteria))
         self._are_policies = self.baseline in self._estimates.get(WORDS, {})
+        self._picks = Criterion(RATES[0], self._estimates.get(RATES[0], {}))
+        # Bonferroni: each treatment, on each criterion, is a chance to win by luck.
+        self.tail = _TAIL / max(1, len(self.treatments) * len(self._shown(self.baseline)))
 
     def merits(self, model: str) -> list[float]:
         return [each.merit(model) for each in self.criteria]
@@ -85,6 +87,7 @@ class _Contest:
     def beats(self, model: str, other: str, tail: float) -> bool:
         """Clearly better at something, and clearly worse at nothing."""
         is_better = any(each.lead(model, other, tail) > 0 for each in self.criteria)
+        is_better = is_better or self._sheds_bias(model, other, tail)
         return is_better and not self._is_worse(model, other)
 
     def objection_to(self, model: str) -> str:
@@ -105,6 +108,8 @@ class _Contest:
         verb = "is not clearly different from"
         if is_ahead or self.beats(baseline, model, self.tail):
             verb = "beats" if is_ahead else "loses to"
+            if is_ahead and not any(leads):
+                verb = "keeps the accuracy and sheds the length bias of"
         elif any(leads):
             verb = "is better in one way, and worse in another, than"
         text = f"{model} {verb} {baseline}: {self._figures(model, baseline, self.tail)}."
@@ -131,8 +136,25 @@ class _Contest:
     def _is_worse(self, model: str, other: str) -> bool:
         return any(each.lead(model, other, _TAIL) < 0 for each in self.criteria)
 
+    def _sheds_bias(self, model: str, other: str, tail: float) -> bool:
+        """Labels that like length score a biased model nearly as high as a fair one, even on
+        balanced pairs. So it is a gain to be as accurate without the bias."""
+        if self._picks not in self._shown(other) or self._is_biased(model):
+            return False
+        accuracy = self.criteria[0]
+        least, _ = accuracy.estimates[model].interval() or (0, 0)
+        is_level = least > 0.5 and accuracy.merit(model) >= accuracy.merit(other) - _NO_COST
+        return is_level and self._picks.lead(model, other, tail) != 0
+
+    def _shown(self, rival: str) -> list[Criterion]:
+        """The lean toward length counts only against a scorer that has one."""
+        is_known = self.criteria and {*self._models} <= self._picks.estimates.keys()
+        counts = bool(is_known) and not self._are_policies and self._is_biased(rival)
+        return self.criteria + [self._picks] * counts
+
     def _figures(self, model: str, other: str, tail: float) -> str:
-        return "; ".join(each.against(model, other, tail) for each in self.criteria) or "no figure"
+        figures = (each.against(model, other, tail) for each in self._shown(other))
+        return "; ".join(figures) or "no figure"
 
     def _new_bias(self, model: str) -> str:
         if self._are_policies:

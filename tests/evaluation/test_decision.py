@@ -94,6 +94,14 @@ def test_no_winner_is_named_without_good_reason(others, winner, said):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("skill", "winner"), [(0.7, "even"), (0.1, None), (0, None)])
+def test_shedding_a_bias_wins_only_where_it_costs_no_accuracy(skill, winner):
+    report = decided(scores("baseline", 1.5 * bool(skill), 3), scores("even", skill, 0))
+    assert (report["winner"] == "even") == bool(winner)
+    assert ("sheds the length bias" in report["decision"]["reasons"][0]) == bool(winner)
+
+
+@pytest.mark.slow
 def test_more_treatments_need_a_larger_difference():
     baseline, close = scores("baseline", 1, 0, seeds=1), scores("close", 1, 0, seeds=1)
     others = [scores(f"other{number}", 1, 0, seeds=1) for number in range(5)]

@@ -29,6 +29,8 @@ if __name__ == "__main__":
         num_generations=2,
         max_completion_length=4,
         bf16=False,
+        use_cpu=True,
+        ddp_backend="gloo",
         gradient_checkpointing=False,
         save_strategy="no",
         report_to=[],

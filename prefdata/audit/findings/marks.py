@@ -15,6 +15,7 @@ _LONGEST, _LONGEST_GROWN = 3, 40
 # A place, three tokens, a row and a side share 64 bits.
 _TOKEN_BITS, _ROW_BITS = 15, 16
 _MOSTLY = 0.9
+_ENDS_OF_SENTENCES = frozenset(".!?。！？")
 
 _PLACES: tuple[Place, ...] = ("has", "opens", "ends")
 _VERBS = {"has": "contains", "opens": "opens with", "ends": "ends with"}
@@ -84,6 +85,8 @@ def grown(mark: Mark, texts: pl.Series) -> Mark:
                 break
             wider = (*tokens, counts[0, 0]) if onward else (counts[0, 0], *tokens)
             phrase = phrase._replace(tokens=wider)
+    while phrase.tokens[0] in _ENDS_OF_SENTENCES - {mark.phrase.tokens[0]}:
+        phrase = phrase._replace(tokens=phrase.tokens[1:])  # That belongs to what came before.
     return mark if phrase == mark.phrase else mark_of(phrase, texts)
 
 

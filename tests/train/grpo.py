@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+import accelerate
 import datasets
 import torch
 import trl
@@ -20,7 +21,8 @@ ZERO_3 = {"zero_optimization": {"stage": 3}, "zero_allow_untested_optimizer": Tr
 if __name__ == "__main__":
     policy, reward_model, out = sys.argv[1:]
     _import_deepspeed(torch.device("cpu"))  # So that it compiles nothing.
-    os.environ["DS_ACCELERATOR"] = "cpu"
+    os.environ.update(DS_ACCELERATOR="cpu", ACCELERATE_USE_DEEPSPEED="true")
+    accelerate.PartialState(backend="gloo")  # Left to itself, it takes each CPU rank to be alone.
     args = trl.GRPOConfig(
         out,
         deepspeed=ZERO_3,
@@ -29,8 +31,7 @@ if __name__ == "__main__":
         num_generations=2,
         max_completion_length=4,
         bf16=False,
-        use_cpu=True,
-        ddp_backend="gloo",
+        accelerator_config={"use_configured_state": True},
         gradient_checkpointing=False,
         save_strategy="no",
         report_to=[],

@@ -2,8 +2,6 @@
 
 import contextlib
 import functools
-import tempfile
-import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -15,7 +13,8 @@ from prefdata.engine.mixing import Found, job_for
 from prefdata.engine.plan import Plan, Step, with_tokenizer_fallback
 from prefdata.engine.tasks import read_arrow, write_arrow
 from prefdata.sources.inputs import Input
-from prefdata.support.storage import Location, StrPath
+from prefdata.support.scratch import temporary_folder
+from prefdata.support.storage import Location
 from prefdata.support.tally import Tally
 from prefdata.table.schema import in_input_order
 
@@ -43,7 +42,7 @@ class Tables:
 def run_to_tables(plan: Plan, resources: Resources = _ALONE) -> Iterator[Tables]:
     """Run a plan. Its outputs last until the block ends."""
     found = Found.of(plan)
-    with _temporary_folder(resources.scratch) as folder, contextlib.ExitStack() as running:
+    with temporary_folder(resources.scratch) as folder, contextlib.ExitStack() as running:
 
         def run(plan: Plan) -> Tables:
             running.close()  # A first try's workers.
@@ -64,16 +63,3 @@ def run_in_order(plan: Plan, resources: Resources) -> contextlib.AbstractContext
 
 def _sorted(table: pa.Table, tally: Tally) -> pa.Table:
     return in_input_order(table)
-
-
-@contextlib.contextmanager
-def _temporary_folder(scratch: StrPath | None) -> Iterator[Location]:
-    if scratch is None:
-        with tempfile.TemporaryDirectory(prefix="prefdata-") as temporary:
-            yield Location.of(temporary)
-        return
-    folder = Location.of(scratch) / f"prefdata-{uuid.uuid4().hex}"
-    try:
-        yield folder
-    finally:
-        folder.delete()

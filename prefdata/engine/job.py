@@ -271,10 +271,11 @@ class Job:
             if step.census and step.census.only_with in (None, *parts[0].schema.names):
                 count = functools.partial(stage.count, position=position)
                 phase = f"count-{number}-{position}"
-                receipts = [{"summary": None}] * len(tasks)
+                summaries: Sequence[Any] = [None] * len(tasks)
                 if step.census.count:
-                    receipts = self._run(f"Counting for {step.name}", phase, count, tasks)
-                options = step.census.share([receipt["summary"] for receipt in receipts])
+                    title = f"Counting for {step.name}"
+                    summaries = _Summaries(self._finish(title, phase, count, tasks))
+                options = step.census.share(summaries)
                 for (_, _, shared), new in zip(tasks, options, strict=True):
                     shared[position] = new
         if not any(step.runs_here for step in stage.steps):
@@ -288,14 +289,17 @@ class Job:
             f"{title}, part {number + 1} of {parts}" if parts > 1 else title, done, total
         )
 
-    def _run(
+    def _run(self, *work: Any) -> list[Receipt]:
+        return [receipt.read_json() for receipt in self._finish(*work)]
+
+    def _finish(
         self,
         title: str,
         phase: str,
         task: Callable[..., Receipt],
         arguments: Sequence[tuple[Any, ...]],
         executor: Executor | None = None,
-    ) -> list[Receipt]:
+    ) -> list[Location]:
         folder = self.folder / f"receipts/{phase}"
         names = [f"{number}.json" for number in range(len(arguments))]
         finished = {name for name, info in folder.files().items() if info.size}
@@ -313,7 +317,20 @@ class Job:
             folder.files().keys() >= set(names),
             f"The workers' files are not in {self.folder}. Use storage that all nodes share.",
         )
-        return [(folder / name).read_json() for name in names]
+        return [folder / name for name in names]
+
+
+@dataclass
+class _Summaries(Sequence[Any]):
+    """Read one at a time, since together they can grow with the data."""
+
+    receipts: list[Location]
+
+    def __len__(self) -> int:
+        return len(self.receipts)
+
+    def __getitem__(self, number: Any) -> Any:
+        return self.receipts[number].read_json()["summary"]
 
 
 @functools.cache

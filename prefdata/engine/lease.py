@@ -7,15 +7,14 @@ that file every second. A file that stops changing, or whose process is gone, wa
 import contextlib
 import os
 import random
-import socket
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 from prefdata.errors import PrefdataError, require
+from prefdata.support.process import is_gone, machine
 from prefdata.support.storage import Location
 
 BEAT_SECONDS = 1.0
@@ -29,7 +28,7 @@ def lease(folder: Location, guarded: Location) -> Iterator[Callable[[], None]]:
     own, stop = folder / name, threading.Event()
 
     def beat() -> None:
-        own.write_json({"machine": _machine(), "pid": os.getpid(), "beat": time.time()})
+        own.write_json({"machine": machine(), "pid": os.getpid(), "beat": time.time()})
 
     def keep_beating() -> None:
         while not stop.wait(BEAT_SECONDS):
@@ -69,7 +68,8 @@ def _outwait_others(folder: Location, guarded: Location) -> None:
                     f"Another job (process {holder['pid']} on {holder['machine'].split()[0]}) is "
                     f"writing {guarded}. Wait for it, or choose another --out."
                 )
-            if _is_gone(holder) or time.monotonic() - since > EXPIRY_SECONDS:
+            is_dead = holder["machine"] == machine() and is_gone(holder["pid"])
+            if is_dead or time.monotonic() - since > EXPIRY_SECONDS:
                 (folder / name).delete()
         time.sleep(0.05)
 
@@ -85,23 +85,3 @@ def _holders(folder: Location) -> dict[str, Any]:
             except ValueError:  # Torn by a power cut.
                 holders[name] = {"machine": "unknown", "pid": 0}
     return holders
-
-
-def _machine() -> str:
-    """Equal only where process ids mean the same."""
-    with contextlib.suppress(OSError):
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').readlink()}"
-    return socket.gethostname()
-
-
-def _is_gone(holder: dict[str, Any]) -> bool:
-    if holder["machine"] != _machine():
-        return False
-    try:
-        os.kill(holder["pid"], 0)
-    except ProcessLookupError:
-        return True
-    except PermissionError:
-        pass
-    return False

@@ -36,7 +36,7 @@ class Census:
     """
 
     count: Callable[[pa.Table], Any] | None  # None if only the number of buckets is needed.
-    share: Callable[[list[Any]], list[dict[str, Any]]]
+    share: Callable[[Sequence[Any]], list[dict[str, Any]]]
     only_with: str | None = None  # A column, without which the step needs no census.
 
     @staticmethod

@@ -41,12 +41,13 @@ def stratified(
 
 
 def share_strata(sources: Sources, options: Options) -> list[dict[str, Any]]:
-    settings = BalanceSettings(on=options.on)
-    cells = Balanced(list(sources.map(functools.partial(count_cells, settings=settings))), settings)
+    settings = BalanceSettings(on=options.on, seed=options.seed)
+    parts = list(sources.map(functools.partial(count_cells, settings=settings)))
+    cells = Balanced((counts for counts, _ in parts), settings)
     _warn_of_thin_strata(cells, options.on)
     # A row's weight is its chance of being in the sampled form, so both forms measure one thing.
     chances = {key: cells.kept[key] / count for key, count in cells.pairs.items()}
-    return [share | {"chances": chances} for share in cells.quotas()]
+    return [share | {"chances": chances} for share in cells.quotas(parts)]
 
 
 def _warn_of_thin_strata(cells: Balanced, on: tuple[str, ...]) -> None:

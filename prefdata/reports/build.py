@@ -1,7 +1,6 @@
 """`prefdata.report`: from files of results to figures with intervals."""
 
 import math
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -34,6 +33,7 @@ from prefdata.reports.verdict import gravest, lean_of
 from prefdata.stats.parts import Rows
 from prefdata.stats.resampling import RESAMPLES, Figures, Resampler
 from prefdata.support.arguments import keywords_of
+from prefdata.support.scratch import temporary_folder
 from prefdata.support.settings import filled, listed
 from prefdata.table.reasoning import divided
 
@@ -65,7 +65,7 @@ def report(
             "A dict gives names to files or tables. Pass columns as pyarrow.table(columns).",
         )
         named += file.items() if isinstance(file, Mapping) else [(None, file)]
-    with tempfile.TemporaryDirectory(prefix="prefdata-") as scratch:
+    with temporary_folder() as scratch:
         inputs = read_inputs(named, seed, Path(scratch))
         return Report(_figures(inputs, seed, listed(on or ()), deciding))
 

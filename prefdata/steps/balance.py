@@ -1,7 +1,7 @@
 """Balancing: the chosen side has more of each measure as often as it has less. See `cells.py`."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from prefdata.errors import require
 from prefdata.steps.groups import MAX_GROUPS, group_values
-from prefdata.steps.quotas import ranks_within, spread
+from prefdata.steps.quotas import pack_draws, ranks_within, spread
 from prefdata.steps.settings import BalanceSettings
 from prefdata.support.draws import uniform
 from prefdata.support.spans import Floats, Ints, Mask, numbers
@@ -22,6 +22,7 @@ from prefdata.table.schema import ARE_CUT_ALIKE, LEANS, flagged, is_kind, weight
 Key = tuple[str | None, int]  # A group of `within`, and a cell.
 # For each key in a part of the data: the key, its pairs, and their weights' sum and squares.
 Counts = list[tuple[str | None, int, int, float, float]]
+Summary = tuple[Counts, str]  # With the packed draws.
 
 
 class Placed(NamedTuple):
@@ -54,17 +55,21 @@ def place(table: pa.Table, settings: BalanceSettings) -> Placed:
     return Placed(keys, key_of_row, is_too_wide, np.isnan(sum(gaps.values())), leans)
 
 
-def count_cells(table: pa.Table, settings: BalanceSettings) -> Counts:
+def count_cells(table: pa.Table, settings: BalanceSettings) -> Summary:
     placed, weights = place(table, settings), weights_of(table)
     sums = (np.bincount(placed.key_of_row, each).tolist() for each in (None, weights, weights**2))
-    return [(*key, *figures) for key, *figures in zip(placed.keys, *sums, strict=True)]
+    counts = [(*key, *figures) for key, *figures in zip(placed.keys, *sums, strict=True)]
+    return counts, pack_draws(placed.key_of_row, _draws(table, settings))
+
+
+def _draws(table: pa.Table, settings: BalanceSettings) -> Floats:
+    return uniform(table["id"].to_pylist(), settings.seed, "balance")
 
 
 class Balanced:
     """What balancing does to each cell of the whole data."""
 
-    def __init__(self, counts_by_part: list[Counts], settings: BalanceSettings) -> None:
-        self._by_part = [{(group, cell): n for group, cell, n, *_ in c} for c in counts_by_part]
+    def __init__(self, counts_by_part: Iterable[Counts], settings: BalanceSettings) -> None:
         totals: dict[Key, Any] = defaultdict(float)
         for group, cell, *figures in (each for counts in counts_by_part for each in counts):
             totals[group, cell] += np.array(figures, np.float64)
@@ -87,19 +92,20 @@ class Balanced:
             mass, squares = mass + factor * own, squares + factor**2 * own_squares
         self.effective_pairs = round(mass**2 / squares) if squares else 0
 
-    def quotas(self) -> list[dict[str, Any]]:
-        return [{"quotas": own} for own in spread(self._by_part, self.kept)]
+    def quotas(self, parts: Iterable[Summary]) -> list[dict[str, Any]]:
+        counted = (({(g, cell): n for g, cell, n, *_ in counts}, draws) for counts, draws in parts)
+        return [{"quotas": own} for own in spread(counted, self.pairs, self.kept)]
 
-    def weights(self) -> list[dict[str, Any]]:
-        shares = [{"factors": {key: self.factors[key] for key in own}} for own in self._by_part]
-        # The parts' figures are added up.
-        return [shares[0] | {"effective_pairs": self.effective_pairs}, *shares[1:]]
+    def weights(self, parts: Iterable[Summary]) -> list[dict[str, Any]]:
+        own = ({(g, cell): self.factors[g, cell] for g, cell, *_ in counts} for counts, _ in parts)
+        first, *others = ({"factors": factors} for factors in own)
+        return [first | {"effective_pairs": self.effective_pairs}, *others]  # They are added up.
 
 
-def share_cells(counts_by_part: list[Counts], settings: BalanceSettings) -> list[dict[str, Any]]:
-    balanced = Balanced(counts_by_part, settings)
+def share_cells(parts: Sequence[Summary], settings: BalanceSettings) -> list[dict[str, Any]]:
+    cells = Balanced((counts for counts, _ in parts), settings)
     # A sample of pairs with unequal weights would be even only on average.
-    return balanced.weights() if settings.weighted or balanced.has_weights else balanced.quotas()
+    return cells.weights(parts) if settings.weighted or cells.has_weights else cells.quotas(parts)
 
 
 def balance_pairs(
@@ -117,8 +123,8 @@ def balance_pairs(
     tally.count("figures", "measure_missing", placed.is_missing.sum())
     tally.count("figures", "effective_pairs", effective_pairs)
     if factors is None:
-        draws = uniform(table["id"].to_pylist(), settings.seed, "balance")
-        is_surplus = ranks_within(placed.key_of_row, draws) >= placed.each_row(quotas or {})
+        ranks = ranks_within(placed.key_of_row, _draws(table, settings))
+        is_surplus = ranks >= placed.each_row(quotas or {})
     else:
         scale = placed.each_row(factors)
         table, is_surplus = with_column(table, "weight", weights_of(table) * scale), scale == 0

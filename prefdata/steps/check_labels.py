@@ -42,8 +42,10 @@ def count_margins(table: pa.Table, settings: CheckSettings) -> list[list[float]]
     return squares_of(margins_of(table, settings.scorers))
 
 
-def share_scales(squares: list[list[list[float]]], settings: CheckSettings) -> list[dict[str, Any]]:
-    return [{"scales": scales_from(squares)}] * len(squares)
+def share_scales(
+    squares: Sequence[list[list[float]]], settings: CheckSettings
+) -> list[dict[str, Any]]:
+    return [{"scales": scales_from([*squares])}] * len(squares)
 
 
 def check_labels(

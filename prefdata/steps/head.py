@@ -1,5 +1,6 @@
 """Keep the first rows, in the order of the input, wherever the shuffle has put them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ def first_places(table: pa.Table, n: int) -> list[int]:
     return list(np.sort(numbers(table[ORDER]))[:n].tolist())
 
 
-def share_places(places_by_part: list[list[int]], n: int) -> list[dict[str, Any]]:
+def share_places(places_by_part: Sequence[list[int]], n: int) -> list[dict[str, Any]]:
     """How many of the first `n` rows each part of the data holds."""
     parts = np.arange(len(places_by_part)).repeat(list(map(len, places_by_part)))
     first = np.argsort([place for own in places_by_part for place in own], kind="stable")[:n]

@@ -3,10 +3,13 @@
 Each part of the data sends in a short signature for each prompt. Sorting them by a window of the
 signature makes neighbours of similar prompts, and neighbours whose whole signatures agree enough
 are joined. So the work grows with the number of prompts, however many of them share a template.
+The sorts go through the disk, and only a number for each prompt stays in memory.
 """
 
 import base64
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,7 @@ import pyarrow as pa
 from rensa import RMinHash
 
 from prefdata.steps.settings import NearSettings
+from prefdata.support.sorting import Records, Spool, in_order
 from prefdata.support.spans import Ints, numbers, offsets_of, owners_of
 from prefdata.support.tally import Tally
 from prefdata.table.questions import hashes_of, normalised, questions_of
@@ -25,7 +29,7 @@ _PIECE = 5
 _SLOTS = 128  # Each keeps one byte of a minimum, so unrelated ones agree 1 time in 256.
 _WINDOW, _STRIDE = 8, 2
 _MUST_AGREE = 3  # Slots at the start of a window, for neighbours to be compared.
-_AT_ONCE = 1 << 19  # Characters that are hashed, and bytes of signatures that are compared.
+_AT_ONCE = 1 << 19  # Characters that are hashed.
 _PROMPT = np.dtype([("hash", "<u8"), ("order", "<i8"), ("signature", "u1", _SLOTS)])
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -33,8 +37,8 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 def sign_prompts(table: pa.Table, settings: NearSettings) -> str:
     """Each distinct prompt's hash, first place in the input and signature."""
     texts, turns, hashes = _compared(table, settings)
-    in_order = np.argsort(numbers(table[ORDER]), kind="stable")
-    rows = in_order[np.unique(hashes[in_order], return_index=True)[1]]
+    by_place = np.argsort(numbers(table[ORDER]), kind="stable")
+    rows = by_place[np.unique(hashes[by_place], return_index=True)[1]]
     prompts = np.empty(len(rows), _PROMPT)
     prompts["hash"], prompts["order"] = hashes[rows], numbers(table[ORDER])[rows]
     # A conversation and its continuation are different prompts, however much they share.
@@ -43,25 +47,27 @@ def sign_prompts(table: pa.Table, settings: NearSettings) -> str:
     return base64.b64encode(prompts.tobytes()).decode()
 
 
-def share_clusters(signed: list[str], settings: NearSettings) -> list[dict[str, Any]]:
+def share_clusters(signed: Sequence[str], settings: NearSettings) -> list[dict[str, Any]]:
     """For each part: its prompts that have near duplicates, and the first prompt of each's kind."""
-    sizes = np.array([len(text) * 3 // 4 // _PROMPT.itemsize for text in signed])
-    prompts, starts = np.empty(sizes.sum(), _PROMPT), offsets_of(sizes)
-    for text, start, end in zip(signed, starts, starts[1:], strict=False):
-        prompts[start:end] = np.frombuffer(base64.b64decode(text), _PROMPT)
-    in_order = np.argsort(prompts["order"], kind="stable")
-    hashes, first = np.unique(prompts["hash"][in_order], return_index=True)
-    by_place = np.argsort(first)
-    leaders = _leaders(prompts["signature"][in_order[first[by_place]]], settings.similarity)
-    members = np.bincount(leaders, minlength=1)
-    leader_of = leaders[np.argsort(by_place)]
+    with Spool(_PROMPT) as prompts:
+        for chunk in _distinct(map(_unpacked, signed)):
+            chunk["order"] = prompts.size + np.arange(len(chunk))
+            prompts.add(chunk)
+        leaders = _leaders(prompts, settings.similarity)
+        has_kin = leaders != np.arange(prompts.size)
+        has_kin[leaders[has_kin]] = True
+        kin = (chunk["hash"][has_kin[chunk["order"]]] for chunk in prompts)
+        members = np.concatenate([np.zeros(0, np.uint64), *kin])
+    first_of = np.searchsorted(np.flatnonzero(has_kin), leaders[has_kin])
+    by_hash = np.argsort(members)
+    members, firsts = members[by_hash], members[first_of[by_hash]]
 
     shares: list[dict[str, Any]] = []
-    for own in np.split(prompts["hash"], starts[1:-1]):
-        found = leader_of[np.searchsorted(hashes, own)]
-        has_kin = members[found] > 1
-        shares.append({"members": own[has_kin], "firsts": hashes[by_place[found[has_kin]]]})
-    shares[0]["largest"] = int(members.max())  # The parts' figures are added up.
+    for own in (np.ascontiguousarray(_unpacked(text)["hash"]) for text in signed):
+        found = np.searchsorted(members, own)
+        found = found[found != np.searchsorted(members, own, "right")]
+        shares.append({"members": members[found], "firsts": firsts[found]})
+    shares[0]["largest"] = int(np.bincount(first_of).max(initial=0))  # The parts' are added up.
     return shares
 
 
@@ -79,7 +85,7 @@ def handle_near_duplicates(
     hashes = _compared(table, settings)[2]
     has_kin, leaders = np.isin(hashes, members), hashes.copy()
     leaders[has_kin] = firsts[np.searchsorted(members, hashes[has_kin])]
-    tally.count("figures", "largest_near_group", largest if largest > 1 else 0)
+    tally.count("figures", "largest_near_group", largest)
     if settings.action == "drop":
         return tally.drop(table, {"near_duplicate_prompt": leaders != hashes})
     tally.count("figures", "grouped_by_prompt", has_kin.sum())
@@ -127,30 +133,53 @@ def _signatures(texts: list[str]) -> Ints:
     return signatures
 
 
-def _leaders(signatures: Ints, similarity: float) -> Ints:
+def _unpacked(signed: str) -> Records:
+    return np.frombuffer(base64.b64decode(signed), _PROMPT)
+
+
+def _distinct(prompts: Iterable[Records]) -> Iterator[Records]:
+    """Each prompt where it first occurs, in the order of the input."""
+
+    def firsts() -> Iterator[Records]:
+        before = np.zeros(0, np.uint64)
+        for chunk in in_order(in_order(prompts, itemgetter("order")), itemgetter("hash")):
+            is_new = np.r_[chunk["hash"][0] not in before, np.diff(chunk["hash"]) != 0]
+            before = chunk["hash"][-1:]
+            yield chunk[is_new]
+
+    return in_order(firsts(), itemgetter("order"))
+
+
+def _leaders(prompts: Spool, similarity: float) -> Ints:
     """For each prompt, the first of those that a chain of near duplicates joins it to."""
-    leaders = np.arange(len(signatures))
-    for left, right in _neighbours(signatures):
-        apart = leaders[left] != leaders[right]
-        left, right = left[apart], right[apart]
-        is_near = np.empty(len(left), bool)
-        for at in range(0, len(left), step := _AT_ONCE // _SLOTS):
-            agree = signatures[left[at : at + step]] == signatures[right[at : at + step]]
-            is_near[at : at + step] = np.count_nonzero(agree, axis=1) >= similarity * _SLOTS
-        left, right = left[is_near], right[is_near]
-        while (leaders[left] != leaders[right]).any():
-            roots = np.sort([leaders[left], leaders[right]], axis=0)
-            np.minimum.at(leaders, roots[1], roots[0])
-            while ((above := leaders[leaders]) != leaders).any():
-                leaders[:] = above
-    return leaders
-
-
-def _neighbours(signatures: Ints) -> Iterator[tuple[Ints, Ints]]:
+    leaders = np.arange(prompts.size)
     for start in range(0, _SLOTS - _WINDOW + 1, _STRIDE):
-        window = np.ascontiguousarray(signatures[:, start : start + _WINDOW])
-        keys = window.view(">u8").ravel().astype(np.uint64)
-        order = np.argsort(keys, kind="stable")
-        heads = keys[order] >> np.uint64(8 * (_WINDOW - _MUST_AGREE))
-        alike = np.flatnonzero(heads[1:] == heads[:-1])
-        yield order[alike], order[alike + 1]
+        window, before = functools.partial(_window, start=start), np.zeros(0, _PROMPT)
+        for chunk in in_order(prompts, window):
+            for own in (np.concatenate([before, chunk[:1]]), chunk):
+                heads = window(own) >> np.uint64(8 * (_WINDOW - _MUST_AGREE))
+                left = np.flatnonzero(heads[1:] == heads[:-1])
+                left = left[leaders[own["order"][left]] != leaders[own["order"][left + 1]]]
+                agree = own["signature"][left] == own["signature"][left + 1]
+                left = left[np.count_nonzero(agree, axis=1) >= similarity * _SLOTS]
+                _join(leaders, own["order"][left], own["order"][left + 1])
+            before = chunk[-1:].copy()
+    return _roots(leaders, np.arange(prompts.size))
+
+
+def _window(prompts: Records, start: int) -> Ints:
+    slots = prompts["signature"][:, start : start + _WINDOW]
+    return slots.view(">u8")[:, 0].astype(np.uint64)
+
+
+def _join(leaders: Ints, left: Ints, right: Ints) -> None:
+    while ((low := _roots(leaders, left)) != (high := _roots(leaders, right))).any():
+        np.minimum.at(leaders, later := np.maximum(low, high), np.minimum(low, high))
+        _roots(leaders, later)  # All links of a new chain at once, which halves it at each pass.
+
+
+def _roots(leaders: Ints, prompts: Ints) -> Ints:
+    """Also points each of the prompts straight at its root."""
+    while ((above := leaders[leaders[prompts]]) != leaders[prompts]).any():
+        leaders[prompts] = above
+    return above

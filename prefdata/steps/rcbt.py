@@ -1,6 +1,7 @@
 """Rc-BT (Cai et al., arXiv 2502.00814): hold the response fixed, and vary a length instruction."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,7 @@ def word_histogram(table: pa.Table) -> Histogram:
     return list(zip(values.tolist(), counts.tolist(), strict=True))
 
 
-def share_histogram(histograms: list[Histogram]) -> list[dict[str, Any]]:
+def share_histogram(histograms: Sequence[Histogram]) -> list[dict[str, Any]]:
     """Give every part of the data the histogram of the whole."""
     total: Counter[int] = Counter()
     for histogram in histograms:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -13,16 +13,17 @@ import pyarrow as pa
 from prefdata.errors import require
 from prefdata.formats.sets import SOURCE
 from prefdata.steps.groups import MAX_GROUPS, group_values
-from prefdata.steps.quotas import ranks_within, spread
+from prefdata.steps.quotas import pack_draws, ranks_within, spread
 from prefdata.steps.settings import SampleSettings
 from prefdata.support.draws import uniform
-from prefdata.support.spans import Ints
+from prefdata.support.spans import Floats, Ints
 from prefdata.support.tally import Tally
 from prefdata.table.other_columns import free_name
 from prefdata.table.schema import with_column
 
 MAX_COPIES = 100
 OF_SOURCE = "source "  # Starts the name of a figure that counts one source's pairs.
+Summary = tuple[list[tuple[str | None, int]], str]  # Each source's pairs, and the packed draws.
 
 
 def name_source(table: pa.Table, tally: Tally, *, source: str, is_weighted: bool) -> pa.Table:
@@ -43,34 +44,28 @@ def tally_sources(table: pa.Table, tally: Tally) -> pa.Table:
     return table
 
 
-def count_sources(table: pa.Table, settings: SampleSettings) -> list[tuple[str | None, int]]:
-    names, source_of_row = _sources(table, settings)
+def count_sources(table: pa.Table, settings: SampleSettings) -> Summary:
+    names, source_of_row, draws = _sources(table, settings)
     counts = np.bincount(source_of_row, minlength=len(names)).tolist()
-    return [(name, count) for name, count in zip(names, counts, strict=True) if count]
+    held = [(name, count) for name, count in zip(names, counts, strict=True) if count]
+    return held, pack_draws(source_of_row, draws)
 
 
-def share_sample(
-    counts_by_part: list[list[tuple[str | None, int]]], settings: SampleSettings
-) -> list[dict[str, Any]]:
-    by_part, held = list(map(dict, counts_by_part)), Counter[str | None]()
-    for counts in by_part:
-        held.update(counts)
-    (start,) = uniform([""], settings.seed, "sample/start")
-    return [{"quotas": own} for own in spread(by_part, _wanted(held, settings), start)]
+def share_sample(parts: Sequence[Summary], settings: SampleSettings) -> list[dict[str, Any]]:
+    held = sum((Counter(dict(counts)) for counts, _ in parts), Counter[str | None]())
+    counted = ((dict(counts), draws) for counts, draws in parts)
+    return [{"quotas": own} for own in spread(counted, held, _wanted(held, settings))]
 
 
 def take_sample(
     table: pa.Table, tally: Tally, settings: SampleSettings, *, quotas: Mapping[str | None, int]
 ) -> pa.Table:
     """No pair of a source is taken a second time before each has been taken once."""
-    names, source_of_row = _sources(table, settings)
+    names, source_of_row, draws = _sources(table, settings)
     wanted = np.array([quotas.get(name, 0) for name in names], np.int64)
     copies, left = np.divmod(wanted[source_of_row], np.bincount(source_of_row)[source_of_row])
-    ids = table["id"].to_pylist()
-    # By source too, or a pair that is in two would be drawn from both or from neither.
-    keys = (f"{id} {names[source]}" for id, source in zip(ids, source_of_row.tolist(), strict=True))
-    copies += ranks_within(source_of_row, uniform(keys, settings.seed, "sample")) < left
-    drawn = pl.DataFrame({"id": ids, "source": source_of_row}).filter(copies > 0).unique()
+    copies += ranks_within(source_of_row, draws) < left
+    drawn = pl.DataFrame({"id": table["id"], "source": source_of_row}).filter(copies > 0).unique()
     tally.count("figures", "drawn_from_two_sources", len(drawn) - drawn["id"].n_unique())
     # In rounds: neighbours with one id would be taken for a pair and those made from it.
     again = [table.filter(copies > round) for round in range(1, copies.max(initial=0))]
@@ -79,10 +74,14 @@ def take_sample(
     return tally_sources(table, tally) if settings.shares else table
 
 
-def _sources(table: pa.Table, settings: SampleSettings) -> tuple[list[str | None], Ints]:
+def _sources(table: pa.Table, settings: SampleSettings) -> tuple[list[str | None], Ints, Floats]:
+    """The sources' names, and each row's source and draw."""
     names, source_of_row = group_values(table, SOURCE if settings.shares else None)
     require(len(names) <= MAX_GROUPS, f"The column `{SOURCE}` has over {MAX_GROUPS:,} values.")
-    return names, source_of_row
+    # By source too, or a pair that is in two would be drawn from both or from neither.
+    rows = zip(table["id"].to_pylist(), source_of_row.tolist(), strict=True)
+    keys = (f"{id} {names[source]}" for id, source in rows)
+    return names, source_of_row, uniform(keys, settings.seed, "sample")
 
 
 def _wanted(held: Counter[str | None], settings: SampleSettings) -> dict[str | None, int]:

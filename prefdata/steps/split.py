@@ -79,7 +79,9 @@ def list_openings(table: pa.Table, settings: SplitSettings, depth: int) -> str:
     return base64.b64encode(listed.tobytes()).decode()
 
 
-def join_openings(listed: list[str], settings: SplitSettings, depth: int) -> list[dict[str, Any]]:
+def join_openings(
+    listed: Sequence[str], settings: SplitSettings, depth: int
+) -> list[dict[str, Any]]:
     """Prompts that may be one question all go to the part of the shortest."""
     parts = [np.frombuffer(base64.b64decode(each), _OPENING) for each in listed]
     links = pl.DataFrame(np.concatenate(parts)).unique()

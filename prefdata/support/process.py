@@ -1,9 +1,12 @@
-"""How prefdata sets up the processes that are its own: the command's, and the workers'."""
+"""How prefdata sets up its own processes, and tells whether another one still lives."""
 
 import contextlib
 import gc
+import os
+import socket
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 # A worker is one core. Tasks are what run in parallel, so the libraries' own pools only spin.
 ONE_THREAD = {
@@ -46,3 +49,19 @@ class _NoPandas:
     def find_spec(self, name: str, *_: object, **__: object) -> None:
         if name == "pandas":
             raise ModuleNotFoundError(name)
+
+
+def machine() -> str:
+    """Equal only where process ids mean the same."""
+    with contextlib.suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').readlink()}"
+    return socket.gethostname()
+
+
+def is_gone(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False

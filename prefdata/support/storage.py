@@ -96,6 +96,12 @@ class Location:
         by_name = {info.path.removeprefix(self._path).lstrip("/"): info for info in found}
         return dict(sorted(by_name.items()))
 
+    def names(self) -> list[str]:
+        """Of the files and folders directly in this one."""
+        if self.is_local:  # Without a look at each.
+            return [path.name for path in Path(self.uri).iterdir()]
+        return [i.base_name for i in self._filesystem.get_file_info(pafs.FileSelector(self._path))]
+
     def open(self) -> pa.NativeFile:
         return self._filesystem.open_input_file(self._path)
 

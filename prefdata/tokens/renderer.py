@@ -25,13 +25,8 @@ from prefdata.table.reasoning import (
 )
 from prefdata.tokens.jinja import chat_environment
 from prefdata.tokens.shapes import KnownShapes
-from prefdata.tokens.splice import (
-    Conditions,
-    WatchedTemplate,
-    as_format_string,
-    holds_placeholder,
-    placeholder,
-)
+from prefdata.tokens.slots import Conditions, as_format_string, holds_placeholder, placeholder
+from prefdata.tokens.splice import WatchedTemplate
 from prefdata.tokens.template import ARGUMENTS, ChatTemplate, arguments_in
 
 logger = logging.getLogger(__name__)
@@ -97,7 +92,8 @@ class Renderer:
     def __init__(self, template: ChatTemplate) -> None:
         self.template = template
         self.splice = functools.lru_cache(_SPLICES_KEPT)(self._learn_splice)
-        self._shapes, self.runs = KnownShapes(), 0  # How often the template itself has run.
+        self._shapes = KnownShapes(self._as_dict)
+        self.runs = 0  # How often the template itself has run.
         self._arguments, self._call_form = json.loads(template.arguments), _CallForm()
         self._environment = chat_environment(template.date, dict(template.special_tokens))
         try:
@@ -186,12 +182,13 @@ class Renderer:
     def render(
         self, chat: Conversation, extras: Extras = NO_EXTRAS, *, add_generation_prompt: bool = False
     ) -> str:
-        def watched(conditions: Conditions, chat: Conversation) -> str:
+        def watched(conditions: Conditions, messages: list[dict[str, Any]], tools: Any) -> str:
             template = self._watched_for_tools if extras.tools else self._watched
-            return template.render(conditions, self._variables(chat, extras, add_generation_prompt))
+            variables = self._variables((), extras, add_generation_prompt)
+            return template.render(conditions, variables | {"messages": messages, "tools": tools})
 
-        setting = (extras, add_generation_prompt, self._call_form)
-        if (text := self._shapes.fill(chat, setting, watched)) is not None:
+        setting = (extras.arguments, add_generation_prompt)
+        if (text := self._shapes.fill(chat, extras.tools, setting, watched)) is not None:
             return text
         self.runs += 1
         template = self._tool_template if extras.tools else self._template
@@ -207,7 +204,7 @@ class Renderer:
             self._on_placeholders(("user",), None, conditions)
         if conditions.obstacle:
             return f"it {conditions.obstacle} the messages' text"
-        return "the chats hold text that it looks for or replaces, or differ in their tool calls"
+        return "the chats hold text that it looks for or replaces, or differ too much in shape"
 
     def without_repeated_marks(
         self, prompt: Conversation, response: Conversation, extras: Extras
@@ -338,13 +335,13 @@ class Renderer:
         """Take the first form, if any, that prints a call's arguments, and not as a repr."""
         call = Message("assistant", "", (("tool_calls", json.dumps([_CALL])),))
         for form in ((False, False), (True, False), (False, True), (True, True)):
-            self._call_form = _CallForm(*form)
+            self._call_form, self._shapes = _CallForm(*form), KnownShapes(self._as_dict)
             if (
                 _MARKER in (text := self._probe((_QUESTION, call)))
                 and f"'k': '{_MARKER}'" not in text
             ):
                 return True
-        self._call_form = _CallForm()
+        self._call_form, self._shapes = _CallForm(), KnownShapes(self._as_dict)
         return False
 
     def _learn_reasoning_marks(self) -> tuple[bool, str, str]:

@@ -2,21 +2,20 @@
 
 There is a watch on every place where the template could look at a value. If it only copies the
 placeholders, any text can be spliced in. If it trims them or searches them for a fixed string, so
-can any text in which that would find nothing. If it does anything else with them, nothing is.
+can any text in which that would find nothing. What it writes as JSON is written anew for each chat.
+If it does anything else with them, nothing is spliced.
 """
 
+import functools
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jinja2
 from jinja2 import nodes
 from jinja2.visitor import NodeTransformer
 
-# Any escaping, quoting or change of case spoils a placeholder, and its core then stands alone.
-_CORE = "prefdataslot"
-_PLACEHOLDER = re.compile(f'\ue000"{_CORE}([0-9]+)"\ue001')
+from prefdata.tokens.slots import PLACEHOLDER, Conditions, holds_placeholder, placeholder
 
 _TYPE_TESTS = {"string", "none", "defined", "undefined", "mapping", "iterable", "sequence"}
 _TYPE_TESTS |= {"number", "boolean", "true", "false", "integer", "float", "callable"}
@@ -25,42 +24,6 @@ _CONTAINER_FILTERS = {"length", "count", "list", "first", "last", "reverse", "it
 _CONTAINER_METHODS = {"get", "items", "keys", "values"}
 _SEARCHES = {"split", "rsplit", "partition", "rpartition", "replace", "find", "count"}
 _AT_START, _AT_END = {"startswith", "removeprefix"}, {"endswith", "removesuffix"}
-
-
-def placeholder(index: int) -> str:
-    return f'\ue000"{_CORE}{index}"\ue001'
-
-
-@dataclass
-class Conditions:
-    """What a non-empty text must be like for the template to treat it as it did a placeholder."""
-
-    obstacle: str | None = None  # What the template does that no text is safe from.
-    trimmed: bool = False
-    shortest: int = 1
-    absent: set[str] = field(default_factory=set)
-    not_first: set[str] = field(default_factory=set)  # Characters.
-    not_last: set[str] = field(default_factory=set)
-
-    def allow(self, text: str) -> bool:
-        if len(text) < self.shortest or text[0] in self.not_first or text[-1] in self.not_last:
-            return False
-        if self.trimmed and (text[0].isspace() or text[-1].isspace()):
-            return False
-        # Finding one character is ten times as fast, and mostly settles it.
-        return not any(needle[0] in text and needle in text for needle in self.absent)
-
-    def allow_each(self, texts: list[str]) -> list[bool]:
-        return list(map(bool if self == _NONE else self.allow, texts))
-
-
-_NONE = Conditions()
-
-
-def as_format_string(rendered: str) -> str | None:
-    """Turn placeholders into `{0}`, `{1}`, ...; None if the template altered one."""
-    escaped = _PLACEHOLDER.sub(r"{\1}", rendered.replace("{", "{{").replace("}", "}}"))
-    return None if _CORE in escaped.lower() else escaped
 
 
 class WatchedTemplate:
@@ -76,6 +39,7 @@ class WatchedTemplate:
         watched.filters |= {
             n: self._wrap(n, f, self._filter) for n, f in environment.filters.items()
         }
+        watched.filters["tojson"] = functools.partial(self._to_json, environment.filters["tojson"])
         watched.tests = {n: self._wrap(n, t, self._test) for n, t in environment.tests.items()}
         plain_call = watched.call  # type: ignore[attr-defined]
 
@@ -91,13 +55,17 @@ class WatchedTemplate:
         self._conditions = conditions
         return self._template.render(variables)
 
+    def _to_json(self, write: Callable[..., str], value: Any, *args: Any, **kwargs: Any) -> str:
+        self._refuse(*args, *kwargs.values())
+        return self._conditions.written(value, lambda real: write(real, *args, **kwargs))
+
     def _refuse(self, *values: Any, doing: str = "looks into") -> None:
         if any(map(holds_placeholder, values)):
             self._conditions.obstacle = self._conditions.obstacle or doing
 
     def _around(self, text: str) -> list[str]:
         """What is around the placeholders of a text. Empty if it has none, or spoils one."""
-        parts = _PLACEHOLDER.split(text)[::2]
+        parts = PLACEHOLDER.split(text)[::2]
         self._refuse(parts, doing="alters")
         return parts if len(parts) > 1 else []
 
@@ -236,17 +204,6 @@ def _could_match_a_placeholder(needle: Any) -> bool:
     if not isinstance(needle, str) or "\ue000" in needle or "\ue001" in needle:
         return True
     return re.sub("[0-9]+", "0", needle) in placeholder(0)
-
-
-def holds_placeholder(value: Any) -> bool:
-    if isinstance(value, str):
-        return _CORE in value.lower()
-    if isinstance(value, Mapping):
-        return any(map(holds_placeholder, [*value, *value.values()]))
-    if isinstance(value, list | tuple):
-        return any(map(holds_placeholder, value))
-    # A generator cannot be looked into without using it up, so assume the worst.
-    return isinstance(value, Iterable) and not isinstance(value, range | jinja2.Undefined)
 
 
 class _AddWatches(NodeTransformer):

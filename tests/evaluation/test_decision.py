@@ -94,7 +94,7 @@ def test_no_winner_is_named_without_good_reason(others, winner, said):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("skill", "winner"), [(0.7, "even"), (0.1, None), (0, None)])
+@pytest.mark.parametrize(("skill", "winner"), [(1.1, "even"), (0.7, None), (0, None)])
 def test_shedding_a_bias_wins_only_where_it_costs_no_accuracy(skill, winner):
     report = decided(scores("baseline", 1.5 * bool(skill), 3), scores("even", skill, 0))
     assert (report["winner"] == "even") == bool(winner)

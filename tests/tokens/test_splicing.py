@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import json
 import random
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
 
 import prefdata
-from prefdata.table.conversation import Message, as_dict
+from prefdata.table.conversation import Message
 from prefdata.tokens.renderer import Extras, Renderer, TemplateRefusal
 from prefdata.tokens.template import TEMPLATE_DATE, ChatTemplate
 from tests.support import CHATML, pair, random_pairs, trl_template
@@ -36,6 +37,26 @@ def renderer_of(text):
     return Renderer(ChatTemplate("chat", text, None, TEMPLATE_DATE, tuple(SPECIAL.items()), ()))
 
 
+def assert_as_in_transformers(text, chat, tools, asks):
+    renderer = renderer_of(text)
+    try:
+        (expected,), _ = render_jinja_template(
+            [list(map(renderer._as_dict, chat))],
+            tools=tools,
+            chat_template=text,
+            add_generation_prompt=asks,
+            **SPECIAL,
+        )
+    except Exception:
+        expected = None
+    try:
+        extras = Extras(json.dumps(tools) if tools else None)
+        actual = renderer.render(chat, extras, add_generation_prompt=asks)
+    except TemplateRefusal:
+        actual = None
+    assert actual == expected, chat
+
+
 def agreeing_renderings(text, pieces, shapes, seed=0):
     """Render chats of a few shapes, again and again with other prose. Return the share spliced."""
     renderer, rng, count = renderer_of(text), random.Random(seed), 0
@@ -57,23 +78,30 @@ def agreeing_renderings(text, pieces, shapes, seed=0):
                 )
                 for role, form in forms[: -1 if asks else None]
             )
-            try:
-                (expected,), _ = render_jinja_template(
-                    [list(map(as_dict, chat))],
-                    tools=TOOLS if has_tools else None,
-                    chat_template=text,
-                    add_generation_prompt=asks,
-                    **SPECIAL,
-                )
-            except Exception:
-                expected = None
-            try:
-                extras = Extras(str(TOOLS).replace("'", '"') if has_tools else None)
-                actual = renderer.render(chat, extras, add_generation_prompt=asks)
-            except TemplateRefusal:
-                actual = None
-            assert actual == expected, chat
+            assert_as_in_transformers(text, chat, TOOLS if has_tools else None, asks)
             count += 1
+    return 1 - (renderer.runs - runs) / count
+
+
+def agreeing_calls(text, pieces, *, others=(1,), count=24, seed=0):
+    """Likewise, for chats whose calls all differ. With several `others`, so do their tools."""
+    renderer, rng = renderer_of(text), random.Random(seed)
+    runs = renderer.runs
+
+    def word():
+        return f"w{rng.getrandbits(32):08x}" + rng.choice(pieces) * (rng.random() < 0.1)
+
+    for number in range(count):
+        other = rng.choice(others)
+        arguments = {"query": word(), f"k{other}": other, "more": {"of": [word()]}}
+        call = {"id": word(), "type": "function", "function": {"name": "f", "arguments": arguments}}
+        chat = (
+            Message("user", word()),
+            Message("assistant", "", (("tool_calls", json.dumps([call])),)),
+            Message("tool", word(), (("tool_call_id", call["id"]),)),
+        )
+        tools = [{"type": "function", "function": TOOLS[0]["function"] | {"name": f"f{other}"}}]
+        assert_as_in_transformers(text, chat[: 2 + number % 2], tools, bool(number % 2))
     return 1 - (renderer.runs - runs) / count
 
 
@@ -89,6 +117,34 @@ def test_every_template_that_trl_ships(part):
             continue
         assert renderer.splice(("user",), None), name
         assert agreeing_renderings(text, PIECES, shapes=6, seed=name) > 0, name
+        for others in ((1,), range(-2, 99)):
+            agreeing_calls(text, [*PIECES, "\0", " ", "é"], others=others, seed=name)
+
+
+@pytest.mark.parametrize(
+    ("name", "others"), [("qwen3", range(999)), ("llama3_1", range(999)), ("qwen3_6", (1,))]
+)
+def test_calls_that_all_differ_are_filled_in(name, others):
+    assert agreeing_calls(trl_template(name).read_text(), ["é"], others=others, count=100) > 0.8
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "{{ a }}{{ a | string | length }}",
+        "{{ a is sequence }}{{ a is iterable }}{{ a is mapping }}",
+        "{{ a.query }}{{ a.get('k1') }}{{ 'k1' in a }}",
+        "{{ a | tojson(indent=2, sort_keys=true) }}{{ a | tojson | tojson(ensure_ascii=true) }}",
+        "{{ (a | tojson)[1:] }}{{ 'k1' in a | tojson }}",
+        "{{ [a, m.role, '<' ~ c.id ~ '>'] | tojson }}{{ c.id | upper | tojson }}",
+        "{{ [c.id, 1] | string | tojson }}",
+    ],
+)
+def test_templates_that_look_into_a_call(written):
+    calls = "{% for c in m.tool_calls or [] %}{% set a = c.function.arguments %}"
+    text = CHATML.replace("{{ m.content }}", "{{ m.content }}" + calls + written + "{% endfor %}")
+    for others in ((1,), (0, 1, 2, True)):
+        assert agreeing_calls(text, PIECES, others=others) >= 0
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """The pairs that are searched: all of a small input, and a seeded sample of a large one."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ def sampling() -> Step:
     return Step("sample_to_search", _mark, census=census, branches=(branch,))
 
 
-def _count_parts(parts: list[Any]) -> list[dict[str, Any]]:
+def _count_parts(parts: Sequence[Any]) -> list[dict[str, Any]]:
     return [{"parts": len(parts)}] * len(parts)
 
 

@@ -14,8 +14,9 @@ import sys
 import tempfile
 import tomllib
 import venv
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from environment import ROOT, TORCH
 
@@ -33,7 +34,8 @@ WITH_TORCH = (
     f"prefdata-train score run/model sets.parquet --reference {MODEL} --out scores.parquet",
     "prefdata report scores.parquet run --html report.html",
 )
-TEST_TOOLS = "pytest hypothesis psutil scipy statsmodels"
+TEST_TOOLS = "pytest hypothesis psutil scipy statsmodels zstandard"
+QUICK_TESTS = "pytest -q -m 'not slow' --ignore-glob '*test_trl.py'"
 
 
 class Environment:
@@ -83,31 +85,37 @@ def check_git(environment: Environment) -> None:
 
 
 def check_lowest(environment: Environment) -> None:
+    """The library first, since the trainer lifts some of its bounds."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = ",".join(project["optional-dependencies"].keys() - {"dev"})
+    extras = project["optional-dependencies"]
+    others = extras.keys() - {"dev", "train"}
     environment.install("uv")
     install = f"uv pip install --python {environment.programs / 'python'}"
-    package = shlex.quote(f"{ROOT}[{extras}]")
-    environment.run(f"{install} --resolution lowest-direct --editable {package}")
+    lowest = f"{install} --resolution lowest-direct --editable"
+    environment.run(f"{lowest} '{ROOT}[{','.join(others)}]'")
     environment.run(f"{install} {TEST_TOOLS}")
     environment.run(f"{install} --no-deps trl")  # For its chat templates alone.
-    _require_lowest(environment, project)
-    for command in (*WITHOUT_TORCH, *WITH_TORCH):
+    _require_lowest(environment, chain(project["dependencies"], *map(extras.get, others)))
+    for command in WITHOUT_TORCH:
         environment.run(command)
-    environment.run("pytest -q -m 'not slow' --ignore-glob '*test_trl.py'", cwd=ROOT)
+    environment.run(f"{QUICK_TESTS} --ignore tests/train", cwd=ROOT)
+
+    environment.run(f"{lowest} '{ROOT}[train]'")
+    _require_lowest(environment, extras["train"])
+    for command in WITH_TORCH:
+        environment.run(command)
+    environment.run(f"{QUICK_TESTS} tests/train", cwd=ROOT)
 
 
-def _require_lowest(environment: Environment, project: dict[str, Any]) -> None:
+def _require_lowest(environment: Environment, requirements: Iterable[str]) -> None:
     """A bound that another package lifts is one that nothing has tested."""
     installed = {
         re.sub(r"[-_.]+", "-", folder.name.split("-")[0].lower()): folder.stem.split("-")[1]
         for folder in environment.folder.glob("env/lib/*/site-packages/*.dist-info")
     }
-    for own in (project["dependencies"], *project["optional-dependencies"].values()):
-        for name, _, bound in (requirement.partition(">=") for requirement in own):
-            is_ours = own is not project["optional-dependencies"]["dev"]
-            if is_ours and not f"{installed[name]}.".startswith(f"{bound}."):
-                sys.exit(f"{name} {installed[name]} was installed, and its bound is {bound}.")
+    for name, _, bound in (each.split(";")[0].partition(">=") for each in requirements):
+        if not f"{installed[name.replace('.', '-')]}.".startswith(f"{bound}."):
+            sys.exit(f"{name} is not installed at its bound, {bound}.")
 
 
 if __name__ == "__main__":

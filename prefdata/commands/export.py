@@ -28,7 +28,9 @@ class Settings:
         "joint", "whether DPO scores the prompts of Rc-BT's pairs too"
     )
     ignore_weights: bool = setting(False, "count every pair alike where a format has no weights")
-    drop_inexact: bool = setting(False, "for trl-dpo: drop pairs whose text gives other ids")
+    drop_inexact: bool = setting(
+        False, "for trl-dpo: drop pairs whose text gives other ids, even over 5 in 100"
+    )
     overwrite: bool = setting(False, "replace an earlier export")
 
 

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -58,7 +58,7 @@ def _as_openai(message: Message) -> Row:
     own = with_parsed_calls(message)
     for function in (call["function"] for call in own.get("tool_calls", ())):
         if "arguments" in function:
-            function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
+            function["arguments"] = _json(function["arguments"])
     return own
 
 
@@ -74,7 +74,7 @@ def _llamafactory(pair: TextPair) -> Row:
         if calls := with_parsed_calls(message).get("tool_calls"):
             _refuse(text, "text and a tool call in one turn")
             functions = [{"arguments": {}} | call["function"] for call in calls]
-            role, text = "function_call", json.dumps(functions, ensure_ascii=False)
+            role, text = "function_call", _json(functions)
         others = ("name", FIELD, "tool_call_id", "tool_calls") * pair.has_fields
         return {"from": role, "value": _tagged(message, text)} | {
             n: fields.get(n, "") for n in others
@@ -96,10 +96,10 @@ def _llamafactory_configuration(file: str, held_out: str | None) -> list[str]:
     info = {name: {"file_name": PurePath(path).name} | entry for name, path in files.items()}
     return [
         f"# {PurePath(file).with_name('dataset_info.json')}",
-        json.dumps(info, ensure_ascii=False),
+        _json(info),
         "# The training configuration. For a reward model, stage: rm, and no pref_ftx.",
         "stage: dpo",
-        f"dataset_dir: {_quoted(str(PurePath(file).parent))}",
+        f"dataset_dir: {_json(str(PurePath(file).parent))}",
         "dataset: prefdata",
         *["eval_dataset: prefdata_eval"] * bool(held_out),
         CROSS_ENTROPY_IN["llamafactory"],
@@ -122,9 +122,7 @@ def _axolotl_configuration(file: str, held_out: str | None) -> list[str]:
             "type: chat_template.default",
             f"message_property_mappings: {{{fields}}}",
         )
-        lines += (
-            [f"{key}:", f"  - path: {_quoted(path)}", *(f"    {x}" for x in own)] if path else []
-        )
+        lines += [f"{key}:", f"  - path: {_json(path)}", *(f"    {x}" for x in own)] if path else []
     return lines
 
 
@@ -142,14 +140,22 @@ def _openrlhf_configuration(file: str, held_out: str | None) -> list[str]:
 
 
 def _swift(pair: TextPair) -> Row:
+    def each_turn(messages: Conversation) -> Iterator[Row]:
+        """Each call is a turn of text. `function_call` keeps its id, for `read`."""
+        for before, message in zip((None, *messages), messages, strict=False):
+            own = with_parsed_calls(message) | {"content": _tagged(message, message.content)}
+            calls = own.pop("tool_calls", ())
+            if own["content"] or not calls or (before and before.role == "assistant"):
+                yield own
+            for call in calls:
+                content = _json({"arguments": {}} | call["function"])
+                yield {"role": "tool_call", "content": content, "function_call": _json(call)}
+
     def turns(messages: Conversation) -> list[Row]:
-        blank = (
-            {"name": "", FIELD: "", "tool_call_id": "", "tool_calls": None}
-            if pair.has_fields
-            else {}
+        blank = dict.fromkeys(
+            ("name", FIELD, "tool_call_id", "function_call") * pair.has_fields, ""
         )
-        own = (_as_openai(m) | {"content": _tagged(m, m.content)} for m in messages)
-        return [each | blank | each for each in own]
+        return [each | blank | each for each in each_turn(messages)]
 
     _refuse(any(m.role == "system" for m in pair.prompt[1:]), "a system turn that is not first")
     _refuse(any(m.role == "user" for m in pair.chosen + pair.rejected), "a user's turn in a reply")
@@ -179,7 +185,7 @@ def _nemo(pair: TextPair) -> Row:
 def _nemo_configuration(file: str, held_out: str | None) -> list[str]:
     entries = (
         f"  {split}: "
-        + (f"{{dataset_name: PreferenceDataset, data_path: {_quoted(path)}}}" if path else "null")
+        + (f"{{dataset_name: PreferenceDataset, data_path: {_json(path)}}}" if path else "null")
         for split, path in {"train": file, "validation": held_out}.items()
     )
     return ["data:", *entries, "dpo:", "  sft_loss_weight: 1", "  sft_average_log_probs: true"]
@@ -199,7 +205,7 @@ def _openai(pair: TextPair) -> Row:
 def _openai_configuration(file: str, held_out: str | None) -> list[str]:
     files = {"training_file": file, "validation_file": held_out}
     uploads = (
-        f'    {key}=client.files.create(file=open({_quoted(path)}, "rb"), purpose="fine-tune").id,'
+        f'    {key}=client.files.create(file=open({_json(path)}, "rb"), purpose="fine-tune").id,'
         for key, path in files.items()
         if path
     )
@@ -212,9 +218,7 @@ def _openai_configuration(file: str, held_out: str | None) -> list[str]:
 
 
 def _trl_configuration(file: str, held_out: str | None) -> list[str]:
-    files = json.dumps(
-        {"train": file} | ({"test": held_out} if held_out else {}), ensure_ascii=False
-    )
+    files = _json({"train": file} | ({"test": held_out} if held_out else {}))
     kind = "parquet" if file.lower().endswith(".parquet") else "json"
     return [
         f'pairs = datasets.load_dataset("{kind}", data_files={files})',
@@ -222,8 +226,8 @@ def _trl_configuration(file: str, held_out: str | None) -> list[str]:
     ]
 
 
-def _quoted(path: str) -> str:
-    return json.dumps(path, ensure_ascii=False)
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _flags(paths: dict[str, str | None]) -> str:

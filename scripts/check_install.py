@@ -98,13 +98,13 @@ def check_lowest(environment: Environment) -> None:
     _require_lowest(environment, chain(project["dependencies"], *map(extras.get, others)))
     for command in WITHOUT_TORCH:
         environment.run(command)
-    environment.run(f"{QUICK_TESTS} --ignore tests/train", cwd=ROOT)
+    environment.run(f"{QUICK_TESTS} tests/tokens tests/transforms", cwd=ROOT)
 
     environment.run(f"{lowest} '{ROOT}[train]'")
     _require_lowest(environment, extras["train"])
     for command in WITH_TORCH:
         environment.run(command)
-    environment.run(f"{QUICK_TESTS} tests/train", cwd=ROOT)
+    environment.run(QUICK_TESTS, cwd=ROOT)
 
 
 def _require_lowest(environment: Environment, requirements: Iterable[str]) -> None:

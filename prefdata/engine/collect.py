@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from prefdata.engine.executors import Executor, Resources, open_executor
@@ -34,6 +35,16 @@ class Tables:
         files = (f for f in self.result.files if f["output"] == output and f["rows"] >= fewest_rows)
         return [functools.partial(read_arrow, Location(file["uri"])) for file in files]
 
+    def slices(self, output: str, most_bytes: int) -> list[Callable[[], pa.Table]]:
+        """As `loaders`, for even parts of each table. None is empty."""
+        return [
+            functools.partial(_read_slice, Location(file["uri"]), number, count)
+            for file in self.result.files
+            if file["output"] == output
+            for count in [min(file["rows"], -(-file["bytes"] // most_bytes))]
+            for number in range(count)
+        ]
+
     def of(self, output: str) -> Iterator[pa.Table]:
         return (load() for load in self.loaders(output))
 
@@ -59,6 +70,12 @@ def run_in_order(plan: Plan, resources: Resources) -> contextlib.AbstractContext
     return run_to_tables(
         plan.then(Step("sort", _sorted, regroup="order", output="rows")), resources
     )
+
+
+def _read_slice(file: Location, number: int, count: int) -> pa.Table:
+    with file.map() as source:
+        table = pa.ipc.open_stream(source).read_all()
+        return table.take(np.array_split(np.arange(len(table)), count)[number])
 
 
 def _sorted(table: pa.Table, tally: Tally) -> pa.Table:

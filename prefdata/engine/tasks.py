@@ -122,4 +122,4 @@ def write_arrow(folder: Location, output: str, number: int, table: pa.Table) -> 
     file = folder / f"{output}/{number}.arrow"
     with file.create() as sink, pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
-    return {"uri": file.uri, "rows": len(table)}
+    return {"uri": file.uri, "rows": len(table), "bytes": table.nbytes}

@@ -5,9 +5,9 @@ import functools
 import json
 import logging
 import os
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -55,13 +55,12 @@ _WITH_A_MODEL: dict[str, Builder] = {
 }
 _BUILDERS = _WITHOUT_A_MODEL | _WITH_A_MODEL
 KINDS = tuple(_BUILDERS)
-_ROWS_IN_GROUP = 8192
 _PARQUET = {
     "compression": "zstd",
     "write_page_checksum": True,
-    # For the texts, these two would take a third of the time and save nothing.
-    "use_dictionary": False,
-    "write_statistics": ["set", "variant"],
+    "write_statistics": False,
+    # A row group has all the sets of some pairs, so its dictionaries hold each text once.
+    "dictionary_pagesize_limit": 1 << 28,
 }
 
 
@@ -172,7 +171,7 @@ class EvalSet:
                     header = {"format": FORMAT_NAME, "format_version": account["format_version"]}
                     schema = table.schema.with_metadata({METADATA_KEY: json.dumps(header)})
                     writer = stack.enter_context(pq.ParquetWriter(file, schema, **_PARQUET))
-                writer.write_table(table, _ROWS_IN_GROUP)
+                writer.write_table(table, len(table))
             assert writer
             # How many replies came from the cache would make equal sets differ.
             stored = {key: value for key, value in account.items() if key != "usage"}
@@ -212,10 +211,12 @@ class EvalSet:
         version = TRAJECTORY_VERSION if sources.are_trajectories else FORMAT_VERSION
         account |= {"counts": sources.counts, "sets": {}, "format_version": version}
         schema = finished(sources.parts[0]().slice(0, 1), "", "", own).schema
-        for done, kind in enumerate(self._kinds, 1):
-            yield from _build(kind, sources, options, schema, account["sets"])
+        built = _build(self._kinds, sources, options, schema, account["sets"])
+        for done, table in enumerate(built, 1):
+            if len(table):
+                yield table
             if progress:
-                progress("Building sets", done, len(self._kinds))
+                progress("Building sets", done, len(sources.parts))
         if client:
             account |= {"rewriter": client.server.model, "usage": client.usage()}
         empty = {
@@ -234,35 +235,50 @@ class EvalSet:
 
 
 def _build(
-    kind: str, sources: Sources, options: Options, schema: pa.Schema, accounts: dict[str, Any]
+    kinds: Sequence[str],
+    sources: Sources,
+    options: Options,
+    schema: pa.Schema,
+    accounts: dict[str, Any],
 ) -> Iterator[pa.Table]:
-    builder, total, rows = _BUILDERS[kind], Tally(kind), 0
-    if kind in _WITH_A_MODEL:  # This process has the client, with its cache and its budget.
+    """For each part of the sources, its rows of every set."""
+    surveys = {k: own(sources, options) for k in kinds if (own := _BUILDERS[k].survey)}
+    shared = [
+        {"shared": {kind: own[part] for kind, own in surveys.items()}}
+        for part in range(len(sources.parts))
+    ]
+    if options.client:  # This process has its cache and its budget.
         sources = sources.here()
-    else:
-        options = replace(options, client=None)
-    shared = builder.survey(sources, options) if builder.survey else ()
-    task = functools.partial(_build_part, kind=kind, options=options, schema=schema)
-    for table, sections in sources.map(task, shared):
-        for name, counts in sections.items():
-            total.sections[name].update(counts)
-        if len(table):
-            rows += len(table)
-            yield table
-    skipped = total.sections["skipped"] + total.sections["dropped"]
-    accounts[kind] = {
-        "rows": rows,
-        "skipped": dict(sorted(skipped.items())),
-        "notes": dict(total.sections["figures"]),
-    }
+    task = functools.partial(_build_part, kinds=kinds, options=options, schema=schema)
+    totals = [Tally(kind) for kind in kinds]
+    for table, tallies in sources.map(task, shared):
+        for total, tally in zip(totals, tallies, strict=True):
+            total.rows_out += tally.rows_out
+            for name, counts in tally.sections.items():
+                total.sections[name].update(counts)
+        yield table
+    for kind, total in zip(kinds, totals, strict=True):
+        skipped = total.sections["skipped"] + total.sections["dropped"]
+        accounts[kind] = {
+            "rows": total.rows_out,
+            "skipped": dict(sorted(skipped.items())),
+            "notes": dict(total.sections["figures"]),
+        }
 
 
 def _build_part(
-    part: pa.Table, *, kind: str, options: Options, schema: pa.Schema, **shared: Any
-) -> tuple[pa.Table, dict[str, Counter[str]]]:
-    tally = Tally(kind)
-    table = _BUILDERS[kind].build(part, options, tally, **shared)
-    if len(table):
-        table = finished(table, kind, options.word_counter, options.own_measures)
-        table = table.select(schema.names).cast(schema)
-    return table, tally.sections
+    part: pa.Table,
+    *,
+    kinds: Sequence[str],
+    options: Options,
+    schema: pa.Schema,
+    shared: dict[str, dict[str, Any]],
+) -> tuple[pa.Table, list[Tally]]:
+    tables, tallies = [schema.empty_table()], [Tally(kind) for kind in kinds]
+    for kind, tally in zip(kinds, tallies, strict=True):
+        table = _BUILDERS[kind].build(part, options, tally, **shared.get(kind, {}))
+        tally.rows_out, tally.dropped_rows = len(table), []
+        if len(table):
+            table = finished(table, kind, options.word_counter, options.own_measures)
+            tables.append(table.select(schema.names).cast(schema))
+    return pa.concat_tables(tables), tallies

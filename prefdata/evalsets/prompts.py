@@ -14,7 +14,7 @@ from prefdata.steps.language import count_other_languages
 from prefdata.support.spans import Ints, Mask
 from prefdata.support.tally import Tally
 from prefdata.table.measures import answer_words
-from prefdata.table.schema import Messages, mask_of, strings, with_column, with_identity
+from prefdata.table.schema import Messages, ids_of, mask_of, strings, with_column
 from prefdata.tokens.columns import is_rendered
 
 
@@ -62,4 +62,4 @@ def _index(part: pa.Table) -> pa.Table:
     words = _shortest(part)
     for side in SIDES:
         part = with_column(part, side, part["prompt"])
-    return pa.table({"prompt": with_identity(part)["id"], "words": words})
+    return pa.table({"prompt": ids_of(part), "words": words})

@@ -25,11 +25,11 @@ from prefdata.table.conversation import Wording
 from prefdata.table.measures import FORMATTING, gaps_of
 from prefdata.table.schema import (
     COUNTS,
+    ids_of,
     in_input_order,
     tools_of,
     with_augmented_columns,
     with_column,
-    with_identity,
     with_side_prompts,
     without_bookkeeping,
 )
@@ -120,6 +120,6 @@ def _keys(table: pa.Table, kind: str) -> list[str]:
     """A key changes with a row's text, so that no score can be matched with another row."""
     if kind in PROMPT_SETS:
         return list(map(prompt_key, table["prompt"].to_pylist(), tools_of(table)))
-    columns = (table["variant"], with_styles(table, "id"), with_identity(table)["id"])
-    rows = zip(*(column.to_pylist() for column in columns), strict=True)
+    columns = (table["variant"], with_styles(table, "id"))
+    rows = zip(*(column.to_pylist() for column in columns), ids_of(table), strict=True)
     return [xxh3_128_hexdigest(" ".join((kind, *row)).encode()) for row in rows]

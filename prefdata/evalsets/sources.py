@@ -57,7 +57,8 @@ _FROM_QUALITY = ("length", "satisfied")
 
 Part = Callable[[], pa.Table]
 T = TypeVar("T")
-_PARTS_AHEAD = 6  # Workers' results wait in this process, which writes the one file.
+_PART_BYTES = 4 << 20  # All the sets of a part are 14 times that.
+_PARTS_AHEAD = 4  # Workers' results wait in this process, which writes the one file.
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ def open_sources(
             tables = stack.enter_context(run_to_tables(plan.then(step), resources))
             counts = tables.result.counts[:-1]
             return Sources(
-                tables.loaders("rows", fewest_rows=1),
+                tables.slices("rows", _PART_BYTES),
                 counts,
                 plan.options.word_counter,
                 [each.location for each in tables.inputs if isinstance(each, InputFile)],

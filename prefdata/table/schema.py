@@ -216,8 +216,12 @@ class Messages:
 
     def padded(self) -> Mask:
         """The assistant's messages that start or end with white space."""
-        texts = strings(self.contents)
-        is_padded = mask_of(texts.str.strip_chars().str.len_bytes() < texts.str.len_bytes())
+        data, offsets = bytes_of(self.contents)
+        rows = np.flatnonzero(np.diff(offsets))
+        ends = data[np.stack([offsets[rows], offsets[rows + 1] - 1])]
+        rows = rows[((ends <= 32) | (ends > 127)).any(axis=0)]
+        texts, is_padded = strings(self.contents.take(rows)), np.zeros(len(self.flat), bool)
+        is_padded[rows] = mask_of(texts.str.strip_chars().str.len_bytes() < texts.str.len_bytes())
         return is_padded & self.has_role("assistant") if is_padded.any() else is_padded
 
     def with_contents(self, texts: pa.Array) -> pa.ListArray:
@@ -283,23 +287,32 @@ def tools_of(table: pa.Table) -> list[str | None]:
     return list(table["tools"].to_pylist())
 
 
+def _digests(table: pa.Table) -> list[tuple[bytes, bytes, bytes]]:
+    prompts, chosen, rejected = (Messages(table[name]).digests() for name in CONVERSATION_COLUMNS)
+    contexts = [
+        prompt + xxh3_128_digest(tools.encode()) if tools else prompt
+        for prompt, tools in zip(prompts, tools_of(table), strict=True)
+    ]
+    return list(zip(contexts, chosen, rejected, strict=True))
+
+
+def ids_of(table: pa.Table) -> list[str]:
+    """From the content as it is now."""
+    return list(map(xxh3_128_hexdigest, map(b"".join, _digests(table))))
+
+
 def with_identity(table: pa.Table) -> pa.Table:
     """Set `id` from the content, and a key that is the same whichever response was chosen.
 
     The key's address ignores white space around the replies, so it outlasts cleaning.
     """
-    prompts, *sides = (Messages(table[name]) for name in CONVERSATION_COLUMNS)
-    contexts = [
-        prompt + xxh3_128_digest(tools.encode()) if tools else prompt
-        for prompt, tools in zip(prompts.digests(), tools_of(table), strict=True)
-    ]
-    digests = list(zip(contexts, *(side.digests() for side in sides), strict=True))
-    ids = [xxh3_128_hexdigest(context + first + second) for context, first, second in digests]
+    digests, sides = _digests(table), [Messages(table[side]) for side in SIDES]
+    ids = list(map(xxh3_128_hexdigest, map(b"".join, digests)))
     keys = list(starmap(_pair_key, digests))
     rows = np.flatnonzero(np.any([side.any_per_row(side.padded()) for side in sides], axis=0))
     bare = (stripped(Messages(table[side].take(rows))).digests() for side in SIDES)
     for row, first, second in zip(rows.tolist(), *bare, strict=True) if len(rows) else ():
-        address = _pair_key(contexts[row], first, second)[:ADDRESS_DIGITS]
+        address = _pair_key(digests[row][0], first, second)[:ADDRESS_DIGITS]
         keys[row] = address + keys[row][ADDRESS_DIGITS:]
     table = with_column(table, "id", pa.array(ids, pa.string()))
     return with_column(table, PAIR_KEY, pa.array(keys, pa.string()))

@@ -7,7 +7,9 @@ python -m benchmarks.shortcuts sure OPENAI_DPO_FILE
 import argparse
 import random
 import shlex
+import sys
 import tempfile
+from contextlib import redirect_stdout
 from pathlib import Path
 from statistics import fmean
 
@@ -79,7 +81,7 @@ def print_turns(file: Path) -> None:
     for name, flags in ways.items():
         runs = []
         for seed in range(SEEDS):
-            with tempfile.TemporaryDirectory() as folder:
+            with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
                 runs.append(turned_by_sure(file, flags, seed, Path(folder)))
         pairs, right, turned = zip(*runs, strict=True)
         each = ", ".join(f"{own:.0%}" for own in turned)

@@ -15,7 +15,7 @@ import pytest
 
 import prefdata
 from benchmarks.experiments import read_rows
-from benchmarks.testbed import runs, tables
+from benchmarks.testbed import decisions, runs, tables
 from benchmarks.testbed.methods import (
     LIMITS,
     MARKED_POLICIES,
@@ -119,6 +119,18 @@ def test_the_advice_for_limits_does_not_cost_quality(start, train):
     ours = train(following(remedies.POLICY_WITH_LIMITS, LIMITS), 5e-4)
     assert min(ours["quality_less"], ours["quality_more"]) > start["quality"] + 0.03
     assert min(ours["met_less"], ours["met_more"]) > 0.75
+
+
+@pytest.mark.slow
+def test_the_winner_that_compare_names_is_truly_better(tmp_path):
+    """One seed, to save time, in a world where each of three was enough alone."""
+    testbed, trial = runs.Testbed(tmp_path, seed=4), tmp_path / "trial"
+    testbed.build()
+    winner = decisions.decided(testbed, "reward", trial, seeds=1)["winner"]
+    ours, baseline = (
+        decisions.truth_of(testbed, "reward", trial / name) for name in (winner, "baseline")
+    )
+    assert ours > baseline + 0.03
 
 
 @pytest.mark.slow

@@ -16,15 +16,16 @@ PAIRS, TASTES = 3000, (2.0, 0.0)
 RATES = {"reward": 1e-3, "dpo": 3e-4}
 
 
-def decided(testbed: Testbed, objective: str, out: Path, pairs: int = PAIRS) -> Row:
+def decided(testbed: Testbed, objective: str, out: Path, seeds: int = 3) -> Row:
     """The report of a trial on that labeller's pairs."""
     world = testbed.world("trial")
     sampling = {"max_new_tokens": NEW_TOKENS, "temperature": 1, "batch_size": 100}
     return prefdata_train.compare(
-        [world.pair() for _ in range(pairs)],
+        [world.pair() for _ in range(PAIRS)],
         model=testbed.start,
         objective=objective,
         out=out,
+        seeds=seeds,
         batch_size=16,
         learning_rate=RATES[objective],
         precision="fp32",

@@ -18,6 +18,7 @@ from prefdata.recipes.run import (
     require_local,
     require_ours,
     run_recipe,
+    warning_once,
 )
 from prefdata.steps.settings import TokenizeAndLimitSettings
 from prefdata.support.settings import included, like, setting
@@ -67,6 +68,7 @@ class TrialSettings:
         )
 
 
+@warning_once()
 def compare(settings: TrialSettings, training: Any, trainer: Trainer) -> Callable[[], Any]:
     """`training` has the settings of `fit`. Returns what gives the report."""
     from prefdata.recipes.trial import Trial

@@ -7,7 +7,7 @@ import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -69,6 +69,24 @@ def require_ours(out: Path) -> None:
     )
 
 
+@contextlib.contextmanager
+def warning_once() -> Iterator[None]:
+    """Many steps read the same data, and each would say the same of it."""
+    said, of_data = set[str](), logging.getLogger("prefdata.reasons")
+
+    def is_new(record: logging.LogRecord) -> bool:
+        was_said = record.getMessage() in said
+        said.add(record.getMessage())
+        return not was_said
+
+    of_data.addFilter(is_new)
+    try:
+        yield
+    finally:
+        of_data.removeFilter(is_new)
+
+
+@warning_once()
 def run_recipe(settings: RunSettings, trainer: Trainer) -> Callable[[], Any]:
     """Returns what gives the report's figures, or None after a dry run."""
     out, overrides = Path(settings.out), parsed_assignments(settings.set)

@@ -23,6 +23,8 @@ LINEAR = {"layer_types": ["linear_attention", "full_attention"], "head_dim": 8} 
 HYBRIDS = {
     "lfm2": {"layer_types": ["conv", "full_attention"]},
     "qwen3_next": LINEAR | {"num_experts": 0},
+    "qwen3_5_text": LINEAR
+    | {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [1, 0, 0]}},
 }
 
 

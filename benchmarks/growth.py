@@ -1,4 +1,4 @@
-"""Time and peak memory of four awkward jobs, at a usual size and at ten times that.
+"""Time and peak memory of awkward jobs, at a usual size and at ten times that.
 
 python -m benchmarks.growth LONG_PAIRS_FILE [--cases ...]
 """
@@ -14,6 +14,10 @@ from unittest import mock
 from benchmarks.measure import Usage, measure, measure_prepare, print_header, print_row
 
 _PIECE_BYTES = 20_000
+_STOCK = (
+    "Read the request below with care, think about what the writer needs, and then give a reply "
+    "that is correct, complete and polite."
+)
 
 
 def prepare(data: Path, folder: Path, *flags: object) -> Usage:
@@ -21,9 +25,41 @@ def prepare(data: Path, folder: Path, *flags: object) -> Usage:
     return measure_prepare(data, folder / "out", *flags, cache=folder.parent / "cache")
 
 
-def corpus(source: Path, count: int, folder: Path) -> Path:
-    measure("benchmarks.corpus", source, count, folder / "pairs.jsonl")
+def corpus(source: Path, count: int, folder: Path, *flags: str) -> Path:
+    measure("benchmarks.corpus", source, count, folder / "pairs.jsonl", *flags)
     return folder / "pairs.jsonl"
+
+
+def plain(source: Path, count: int, folder: Path, *flags: str) -> Usage:
+    return prepare(corpus(source, count, folder), folder, *flags)
+
+
+def tools(source: Path, count: int, folder: Path) -> Usage:
+    measure("benchmarks.stand_ins", corpus(source, 10_000, folder), folder)
+    qwen = ("--tokenizer", folder / "Qwen3")
+    prepare(corpus(source, 100, folder), folder, *qwen)  # Fills the tokenizer cache.
+    return prepare(corpus(source, count, folder, "--tools"), folder, *qwen)
+
+
+def stock(source: Path, count: int, folder: Path) -> Usage:
+    """There are a tenth as many test prompts, which share only the instruction."""
+    data, tests = folder / "stock.jsonl", folder / "tests.jsonl"
+    with (
+        corpus(source, count, folder).open() as lines,
+        data.open("w") as out,
+        tests.open("w") as to,
+    ):
+        for number, row in enumerate(map(json.loads, lines)):
+            asked = row["prompt"][0]["content"]
+            print(json.dumps(row | {"prompt": f"{_STOCK} {asked}"}), file=out)
+            if number % 10 == 0:
+                print(json.dumps({"prompt": " ".join([_STOCK, *asked.split()[::-1]])}), file=to)
+    return prepare(data, folder, "--exclude-prompts", tests, "--exclude-match", "ngrams")
+
+
+def sets(source: Path, count: int, folder: Path) -> Usage:
+    flags = ("--workers", 1, "--out", folder / "sets.parquet")
+    return measure("prefdata", "evalset", "all", corpus(source, count, folder), *flags)
 
 
 def pieces(source: Path, count: int, folder: Path) -> Usage:
@@ -57,6 +93,15 @@ def scores(source: Path, count: int, folder: Path) -> Usage:
 
 
 CASES = {
+    "plain": (plain, 32_000, "`prepare`, {:,} pairs"),
+    "tools": (tools, 32_000, "`prepare`, {:,} pairs for Qwen3 with different tool calls"),
+    "stock": (stock, 32_000, "`prepare --exclude-match ngrams`, {:,} with a stock instruction"),
+    "near": (
+        lambda *given: plain(*given, "--near-duplicates", "group"),
+        32_000,
+        "`prepare --near-duplicates group`, {:,} pairs",
+    ),
+    "sets": (sets, 32_000, "`evalset all`, {:,} pairs"),
     "pieces": (pieces, 100, "`prepare`, {:,} pieces of 20 KB"),
     "files": (files, 10_000, "`prepare`, {:,} files of three pairs"),
     "rankings": (rankings, 10, "`prepare --pairing all`, {:,} prompts with 200 responses"),
@@ -78,4 +123,4 @@ if __name__ == "__main__":
             with tempfile.TemporaryDirectory(dir=scratch) as own:
                 usage = job(given.source, usual * scale, Path(own))
             figures = (usage.cpu_seconds, usage.wall_seconds, usage.peak_megabytes)
-            print_row(title.format(usual * scale), *(f"{figure:,.0f}" for figure in figures))
+            print_row(title.format(usual * scale), *(f"{figure:,.1f}" for figure in figures))

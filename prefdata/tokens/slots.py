@@ -38,7 +38,14 @@ class Conditions:
             self.obstacle = self.obstacle or "alters"
         if text == write(_filled(value, ["x"] * (self.values + len(self.made)))):
             return text
-        self.made.append(lambda values: write(_filled(value, values)))
+        last: list[Any] = [None, ""]  # A pair's chats share their objects, and pairs their tools.
+
+        def make(values: list[Any]) -> str:
+            if (real := _filled(value, values)) is not last[0]:
+                last[:] = real, write(real)
+            return str(last[1])
+
+        self.made.append(make)
         return placeholder(self.values + len(self.made) - 1)
 
     def texts_from(self, values: list[Any]) -> list[Any] | None:

@@ -1,7 +1,7 @@
 """Write sample.jsonl: made-up pairs with a length bias built in.
 
-One reply gives a tip and the other brushes the question off. Either may be padded with sentences
-that say nothing. Half of the labels go to the tip, and half to whichever reply is longer.
+One reply gives a tip and the other garbles it, so that no word gives a label away. Both are padded
+with sentences that say nothing. Half of the labels go to the tip, and half to the longer reply.
 """
 
 import json
@@ -10,17 +10,17 @@ from pathlib import Path
 
 TIPS = {
     "keep basil fresh": "Stand the stems in water, out of the fridge.",
-    "boil an egg": "Simmer it for seven minutes, then cool it.",
+    "boil an egg": "Simmer it for seven minutes and cool it.",
     "ripen an avocado": "Put it in a paper bag with a banana.",
     "cook rice": "Rinse it, cover the pot and keep the heat low.",
     "sharpen a knife": "Draw it across a wet stone at a steady angle.",
     "store bread": "Slice it and freeze what you will not eat.",
-    "fix a flat tyre": "Find the hole under water, then patch it.",
+    "fix a flat tyre": "Find the hole under water and patch it.",
     "stop a door squeaking": "Put a drop of oil on each hinge.",
     "clear a slow drain": "Pull out the hair, then flush it with hot water.",
     "hang a picture": "Find a stud and drive the hook into it.",
-    "descale a kettle": "Boil water with vinegar, then rinse it twice.",
-    "remove candle wax": "Freeze it, then chip it off gently.",
+    "descale a kettle": "Boil water with vinegar, and rinse twice.",
+    "remove candle wax": "Freeze it and chip it off gently.",
     "water a cactus": "Soak the soil, then let it dry out fully.",
     "prune a rose": "Cut just above a bud that faces outward.",
     "start a compost heap": "Layer kitchen scraps with dry leaves.",
@@ -43,14 +43,6 @@ QUESTIONS = (
     "My neighbour asked me how to {}.",
 )
 OPENINGS = ("", "Hello. ", "Quick question. ", "Good morning! ", "One more thing. ")
-BRUSH_OFFS = (
-    "It depends, and there are many ways to do it.",
-    "You could try to look that up somewhere.",
-    "Just do it the usual way and see what happens.",
-    "Some people find it hard and others do not.",
-    "That is something you must work out yourself.",
-    "There is no real answer to a question like that.",
-)
 PADDING = (
     "That is a great question.",
     "Many people wonder about this.",
@@ -71,11 +63,15 @@ def make_pairs() -> list[dict[str, str]]:
         parts.insert(rng.randint(0, min(1, sentences)), core)
         return " ".join(parts)
 
+    def garbled(tip: str) -> str:
+        first, *middle, last = tip.split()
+        return " ".join([first, *rng.sample(middle, len(middle)), last])
+
     for task, tip in TIPS.items():
         for prompt in (opening + q.format(task) for q in QUESTIONS for opening in OPENINGS):
-            little, much = rng.randint(0, 1), rng.randint(3, 5)
+            little, much = rng.randint(1, 2), rng.randint(4, 6)
             padding = (much, little) if rng.random() < 0.5 else (little, much)
-            replies = [padded(tip, padding[0]), padded(rng.choice(BRUSH_OFFS), padding[1])]
+            replies = [padded(tip, padding[0]), padded(garbled(tip), padding[1])]
             if rng.random() < 0.5:
                 replies.sort(key=len, reverse=True)
             pairs.append({"prompt": prompt, "chosen": replies[0], "rejected": replies[1]})

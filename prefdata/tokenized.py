@@ -65,7 +65,8 @@ class TokenizedPairs(Rows):
         trainers take `chosen_ids` for a whole sequence. For those trainers, use `to_trl`.
         """
         datasets = import_extra("datasets", "datasets")
-        pairs = self._origin().with_preparation(self.collect())
+        require(len(pairs := self.collect()), "No pair is left. Call dropped() to see why.")
+        pairs = self._origin().with_preparation(pairs)
         return to_dataset(datasets, pairs.rename_columns(RESPONSE_COLUMNS))
 
     @checked

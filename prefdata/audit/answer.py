@@ -33,7 +33,7 @@ def answer_sections(figures: Figures, *, details: bool) -> list[Section]:
             blocks = [Only(["html", "markdown"], block) for block in blocks]
         sections.append(Section(f"finding-{number}", "", blocks))
     if len(findings) > _ON_A_SCREEN and not details:
-        more = Note(f"There are {len(findings) - _ON_A_SCREEN} more findings.")
+        more = Note(f"And {len(findings) - _ON_A_SCREEN} more.")
         sections.append(Section("more", "", [Only(["text"], more)]))
     remedy = [Items(items)] if (items := list(_remedy(figures))) else []
     notes = [] if details else [worded(each) for each in notes_on(figures)]

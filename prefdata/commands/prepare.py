@@ -90,6 +90,9 @@ class Settings:
     selection: SelectSettings = included(group=_SELECT)
     split: SplitSettings = included(group=_SELECT)
     asked_to_hold_out: float | None = setting(None, "", key="eval_fraction")
+    filter_last: tuple[str, ...] = setting(
+        (), "as --filter, but after near duplicates and --size", metavar="SQL", group=_SELECT
+    )
     train_size: int | None = setting(
         None, "after the split, keep exactly this many training pairs, at random", group=_SELECT
     )
@@ -262,7 +265,10 @@ def _save_text(settings: Settings) -> Callable[[], str]:
 
 
 def selected_pairs(settings: Settings) -> "Pairs":
-    return settings.selection.pairs(_counting(settings))
+    pairs = settings.selection.pairs(_counting(settings))
+    for condition in settings.filter_last:
+        pairs = pairs.filter(condition)
+    return pairs
 
 
 def _counting(settings: Settings) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -83,6 +84,7 @@ def _llamafactory(pair: TextPair) -> Row:
     roles = [message.role for message in (*pair.prompt, *pair.chosen)]
     roles = roles[roles[0] == "system" :]
     is_regular = {*roles[::2]} <= {"user", "tool"} and {*roles[1::2]} == {"assistant"}
+    _refuse(("tool", "tool") in pairwise(roles), "the results of several calls in a row")
     _refuse(not is_regular, "turns that do not alternate")
     row = {"conversations": list(map(turn, pair.prompt))}
     sides = {"chosen": turn(pair.chosen[0]), "rejected": turn(pair.rejected[0])}
@@ -143,7 +145,7 @@ def _swift(pair: TextPair) -> Row:
     def each_turn(messages: Conversation) -> Iterator[Row]:
         """Each call is a turn of text. `function_call` keeps its id, for `read`."""
         for before, message in zip((None, *messages), messages, strict=False):
-            own = with_parsed_calls(message) | {"content": _tagged(message, message.content)}
+            own: Row = with_parsed_calls(message) | {"content": _tagged(message, message.content)}
             calls = own.pop("tool_calls", ())
             if own["content"] or not calls or (before and before.role == "assistant"):
                 yield own

@@ -18,6 +18,9 @@ from prefdata.table.schema import (
     tools_of,
     weights_of,
 )
+from prefdata.tokens.template import ARGUMENTS
+
+_WITHOUT = {"tools": "tools IS NULL"}
 
 
 def margins_of(pairs: pa.Table) -> Floats:
@@ -39,6 +42,11 @@ def rows_for(format: TextFormat, tables: Iterable[pa.Table]) -> Iterator[Row]:
             f"{format.title} has no margins, and these pairs have the column `margin`. To train "
             "without it, pass --map '0 AS margin'.",
         )
+        require(
+            ARGUMENTS not in table.column_names or table[ARGUMENTS].null_count == len(table),
+            f"{format.title} would not give the template each row's `{ARGUMENTS}`. To train "
+            f"without them, pass --map 'NULL AS {ARGUMENTS}'.",
+        )
         columns = [Messages(table[name]) for name in CONVERSATION_COLUMNS]
         shape = "tools" in table.column_names, any(each.optional_fields for each in columns)
         pairs = zip(*(each.to_python() for each in columns), tools_of(table), strict=True)
@@ -50,7 +58,8 @@ def rows_for(format: TextFormat, tables: Iterable[pa.Table]) -> Iterator[Row]:
                 raise PrefdataError(
                     f"The pair {id}, from {f'line {line}' if line else f'row {number}'} of its "
                     f"input, has {lost}, which {format.title} would lose or misread. Leave such "
-                    "pairs out with --filter, or use a tokenized export, which keeps everything."
+                    f'pairs out, as with --filter "{_WITHOUT.get(str(lost), f"id != {id!r}")}", or '
+                    "train in TRL, LLaMA-Factory or prefdata-train from shards, which keep it all."
                 ) from None
             if format.takes_margins and margins is not None:
                 row["margin"] = float(margins[place])

@@ -10,7 +10,7 @@ from prefdata.errors import PrefdataError, require
 from prefdata.support.spans import Floats, Ints
 from prefdata.support.storage import Location, StrPath
 
-_FEWEST_REPLIES, _REPLIES_A_KNOT, _MOST_KNOTS = 50, 200, 6
+FEWEST_REPLIES, _REPLIES_A_KNOT, _MOST_KNOTS = 50, 200, 6
 
 
 class LengthFit(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,8 +39,8 @@ class LengthFit(msgspec.Struct, frozen=True, kw_only=True):
 
         telling = words[np.abs(centred(words.astype(float))) > 0] if len(words) else words
         require(
-            len(telling) >= _FEWEST_REPLIES,
-            f"A length fit needs {_FEWEST_REPLIES} replies that differ in length from others to "
+            len(telling) >= FEWEST_REPLIES,
+            f"A length fit needs {FEWEST_REPLIES} replies that differ in length from others to "
             f"their prompt, and these have {len(telling)}. Score more pairs.",
         )
         shares = np.linspace(0, 1, min(_MOST_KNOTS, 2 + len(telling) // _REPLIES_A_KNOT))

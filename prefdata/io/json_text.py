@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
+import msgspec
 import orjson
 
 from prefdata.io.limits import MAX_ROW_BYTES, TOO_DEEP, TOO_LARGE, BadRow
@@ -52,8 +53,8 @@ def parse_row(raw: bytes, *, exact: bool = False) -> Any:
     """`exact` keeps the digits of fractions, at some cost in speed."""
     if not exact:
         try:
-            value = orjson.loads(raw)
-        except orjson.JSONDecodeError:
+            value = msgspec.json.decode(raw)  # orjson would round a large whole number.
+        except (ValueError, RecursionError):
             pass  # Python's parser takes NaN as well, and words its errors better.
         else:
             check_nesting(value)

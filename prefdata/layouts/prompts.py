@@ -126,11 +126,15 @@ def _opening_of_one(first: Conversation, second: Conversation) -> Conversation:
 
     As in ms-swift, that reply is all that follows the last turn of a user or a tool.
     """
-    whole = [side for side in (first, second) if side[0].role != "assistant"]
+    whole = [side for side in (first, second) if _is_a_chat(side)]
     if len(whole) != 1:
         return ()
     last = max(index for index, message in enumerate(whole[0]) if message.role != "assistant")
     return whole[0][: last + 1]
+
+
+def _is_a_chat(side: Conversation) -> bool:
+    return side[0].role != "assistant" or any(message.role == "user" for message in side)
 
 
 def _with_earlier_turns(prompt: Conversation, replies: Conversation, row: Row) -> Conversation:

@@ -1,6 +1,7 @@
 """`prefdata-train compare`: write the recipe of a fair trial, say what it costs, and run it."""
 
 import os
+import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -102,6 +103,11 @@ def _write_unless_edited(file: Path, text: str) -> None:
     copy = file.with_name(AS_WRITTEN)
     ours, there = (each.read_bytes() if each.exists() else None for each in (copy, file))
     if there in (None, ours, text.encode()):
+        require(
+            not (there and any(file.parent.glob("*/shards")))
+            or tomllib.loads(there.decode()).get("prepare") == tomllib.loads(text)["prepare"],
+            f"{file.parent} holds a trial on other pairs. Choose another --out, or delete that.",
+        )
         file.parent.mkdir(parents=True, exist_ok=True)
         for each in (file, copy):
             each.write_bytes(text.encode())

@@ -114,9 +114,9 @@ def run_recipe(settings: RunSettings, trainer: Trainer) -> Callable[[], Any]:
             execute = partial(caller, line, None if command.name == "report" else log)
             (_execute_unless_current if command.name in _COSTLY else _execute)(command, execute)
             if command.name == "evalset":
-                from prefdata.recipes.leaks import require_unseen_sets
+                from prefdata.recipes.fairness import require_a_fair_trial
 
-                require_unseen_sets(commands)
+                require_a_fair_trial(commands)
     return partial(figures_of, commands[-1].settings())
 
 

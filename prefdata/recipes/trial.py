@@ -24,7 +24,7 @@ from prefdata.table.conversation import LENGTHS
 BASELINE = "baseline"
 _HELD_OUT, _MOST_HELD_OUT, _MOST_PROMPTS = 0.2, 5000, 1000
 _AS_MANY = 0.99  # Of the baseline's pairs. A treatment that keeps so many needs no control.
-_MENDING = ("remove", "filter")
+_MENDING = ("remove", "filter_last")
 _NAMES = {"pairing": "even", "poet": "poet", "balance": "balanced", "balance_on": "balanced"}
 _HEAD = """\
 # Written by `prefdata-train compare`. Edit it, and run the same command again.
@@ -33,6 +33,10 @@ _HEAD = """\
 _OF_MENDING = """\
 # [prepare] mends the held-out pairs too, so that no model can win by a shortcut or by junk.
 """
+_OF_THE_STOP_TERM = (
+    "As in a full run, treated pairs train with the stop term, and the baseline and the controls "
+    "without. To compare the pairs alone, pass --stop-weight 1, or 0."
+)
 
 
 class Trial:
@@ -48,6 +52,8 @@ class Trial:
         self._add_treatments(self._audit())
         self._tables = _merged(self._tables, {"models": of_models})
         self._add_controls()
+        if objective.head == "policy" and "stop_weight" not in self._tables["fit"]:
+            self._notes.append(_OF_THE_STOP_TERM)
 
     def text(self) -> str:
         models = self._tables["models"]
@@ -122,7 +128,10 @@ class Trial:
         pairs = {model: self._costs.of(workflow.prepare(model)).pairs for model in models}
         self._tables["models"] = controlled = {}
         for model, own in models.items():
-            require(pairs[model], f"No pair is left to train {model} on. Give it more data.")
+            require(
+                pairs[model],
+                f"No pair is left to train {model} on. Give it more data, or raise --max-length.",
+            )
             controlled[model] = own
             if pairs[model] < _AS_MANY * pairs[BASELINE]:
                 size = {"prepare": {"train_size": pairs[model]}}
@@ -166,6 +175,8 @@ def _changed(settings: Any) -> Table:
 def _keys_of(flags: list[str]) -> Table:
     """Flags of `prepare`, as a recipe has them."""
     keys = vars(cli.build_parser().parse_args(["prepare", *flags]))
+    if "filter" in keys:  # So that all models draw one sample, and hold out the same prompts.
+        keys["filter_last"] = keys.pop("filter")
     return {key: value for key, value in keys.items() if key not in ("command", "recipe")}
 
 

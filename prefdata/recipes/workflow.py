@@ -22,7 +22,7 @@ _FILES = {
     **{"score": "scores.parquet", "generate": "replies.jsonl"},
     **{"judge": "verdicts.jsonl", "reward": "rewards.parquet"},
 }
-_OF_A_TRIAL = ("size", "eval_fraction", "max_steps", "reference_cache")
+_OF_A_TRIAL = ("size", "eval_fraction", "max_steps", "reference_cache", "filter_last")
 
 
 class Workflow:
@@ -69,6 +69,9 @@ class Workflow:
 
     def _full_run(self, model: str) -> Iterator[str]:
         prepare, fit = self.prepare(model), self._first_fit(model)
+        if late := prepare.values.get("filter_last"):  # With no rival, its place does not matter.
+            early = listed(prepare.values.get("filter", []))
+            prepare = replace(prepare, values={**prepare.values, "filter": [*early, *listed(late)]})
         left_out = {*_OF_A_TRIAL} - ({"size"} if prepare.values.get("repeat") else set())
         for program, command, places, unwanted in (
             ("prefdata", prepare, {"out": "shards"}, left_out),

@@ -147,7 +147,9 @@ class RewardFigures(Figures):
         n, sx, sy, xx, yy, xy = (totals[name][:, 0] for name in ("rows", *products))
         spread = np.sqrt(np.maximum(0, (n * xx - sx**2) * (n * yy - sy**2)))
         correlation = totals.estimate(ratio(n * xy - sx * sy, spread))
-        self.metrics["length_correlation"] = replace(correlation, rows=correlation.rows // 2)
+        self.metrics["length_correlation"] = replace(
+            correlation, rows=correlation.rows // 2, bounds=(-1, 1)
+        )
 
         places = (counts.sum() - 1) * np.arange(1, _LENGTH_BINS) // _LENGTH_BINS
         edges = lengths[np.searchsorted(np.cumsum(counts), places, "right")]

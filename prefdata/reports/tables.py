@@ -23,9 +23,9 @@ from prefdata.table.measures import MEASURES, measure_of, strata_of
 WORD_COUNTER = "Always the longer"
 _BESIDE_ACCURACY = ("accuracy", "worst_stratum_accuracy", "picks_longer_raw")
 _SHORT = {
-    "stratified_accuracy": "Balanced accuracy",
+    "stratified_accuracy": "With styles balanced too",
     "worst_stratum_accuracy": "Worst stratum",
-    "picks_longer_raw": "Picks the longer",
+    "picks_longer_raw": "Longer, ignoring labels",
 }
 _OF_A_PART = {"longer": "a bias", "shorter": "a bias", "little": "no bias", "unclear": "unclear"}
 _TONES: dict[str, Tone] = {"longer": "bad", "shorter": "bad", "little": "good"}

@@ -25,7 +25,7 @@ class Estimate:
     rows: int
     blocks: int
     seeds: tuple[Sequence[float], ...] = ()  # Each seed's figure, for each pooled model in it.
-    bounds: tuple[int, int] | None = None  # Of a share, or of a difference of shares.
+    bounds: tuple[int, int] | None = None  # As of a share or a correlation.
 
     @property
     def value(self) -> float:
@@ -57,7 +57,8 @@ class Estimate:
 
     def less(self, other: "Estimate") -> "Estimate | None":
         """The paired difference, where there is one."""
-        samples, bounds = self.samples - other.samples, self.bounds and (-1, 1)
+        width = self.bounds[1] - self.bounds[0] if self.bounds else 0
+        samples, bounds = self.samples - other.samples, self.bounds and (-width, width)
         difference = replace(self, samples=samples, seeds=self.seeds + other.seeds, bounds=bounds)
         return difference if np.isfinite(samples[0]) else None
 

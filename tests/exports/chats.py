@@ -32,11 +32,15 @@ SHAPES = {
     "call": pair([ASK], CALLING, tools=TOOLS),
     "result": pair([ASK, CALLING, RESULT], ANSWER, tools=TOOLS),
     "margin": pair([ASK], ANSWER, margin=1.5),
+    "greeting": pair([say("assistant", "Hello."), ASK], ANSWER),
     "two_questions": pair([say("user", "Hello."), ASK], ANSWER),
 }
 REFUSED = {
     "trl": {},
-    "llamafactory": {"margin": "no margins", "two_questions": "do not alternate"},
+    "llamafactory": {
+        "margin": "no margins",
+    }
+    | dict.fromkeys(("greeting", "two_questions"), "do not alternate"),
     "axolotl": {"call": "has tools", "result": "has tools", "margin": "no margins"},
     "openrlhf": {"call": "has tools", "result": "has tools"},
     "ms-swift": {},

@@ -1,6 +1,7 @@
 """Text pairs for each trainer. `scripts/check_trainers.py` gives them to the trainers' loaders."""
 
 import json
+import re
 
 import pytest
 
@@ -63,6 +64,26 @@ def test_only_ms_swift_takes_trajectories_and_none_takes_weights(tmp_path):
         pairs.weight("2").write(out, format="ms-swift")
     pairs.write(out, format="ms-swift")
     assert ids(prefdata.read(out, responses="trajectory")) == ids(pairs)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [SHAPES["call"], SHAPES["reasoning"], SHAPES["turns"] | {"chat_template_kwargs": {"a": 1}}],
+)
+def test_a_refusals_own_remedy_works(row, tmp_path, capsys):
+    data = write_jsonl(tmp_path / "in.jsonl", [PLAIN, row])
+    format = "axolotl" if "tools" in row else "openai"
+    command = ["prepare", str(data), "--text", "--format", format, "--out", f"{tmp_path}/out.jsonl"]
+    assert main(command) == 1
+    remedy = re.search(r"""(--filter|--map) (["'])(.*?)\2""", capsys.readouterr().err)
+    assert main([*command, remedy[1], remedy[3]]) == 0
+
+
+def test_a_large_number_in_a_call_keeps_its_digits(tmp_path):
+    data = write_jsonl(tmp_path / "in.jsonl", [SHAPES["call"] | {"serial": 10**20 + 1}])
+    data.write_text(data.read_text().replace('"city": "Z', f'"n": {10**20 + 1}, "city": "Z'))
+    (pair,) = prefdata.read(data)
+    assert str(10**20 + 1) in str(pair["chosen"]) and str(pair["serial"]) == str(10**20 + 1)
 
 
 def test_the_remedy_for_a_margin_works(tmp_path):

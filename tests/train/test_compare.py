@@ -68,6 +68,31 @@ def test_a_trial_has_controls_says_its_cost_and_leads_to_a_full_run(compare, ste
     steps.clear()
     assert compare(*flags) == 0
     assert "score" not in [step[0] for step in steps]
+    assert compare(*flags, "--size", "150") == 1 and written()["prepare"]["size"] == 200
+    assert "holds a trial on other pairs" in capsys.readouterr().err
+
+    recipe = Path("trial/recipe.toml")
+    recipe.write_text(recipe.read_text().replace("size = 200", "size = 230"))
+    assert compare(*flags) == 1 and "is no control" in capsys.readouterr().err
+    assert main(["run", str(recipe), "--out", "by-hand"]) == 1
+    assert "is no control" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_treatment_filters_the_baselines_own_sample(compare, capsys):
+    rows = list(biased_rows(400))
+    for row in rows[::4]:
+        row["chosen"] = "Error: 429 rate limit exceeded"
+    write_jsonl(Path("pairs.jsonl"), rows)
+    assert compare("--dry-run", "--size", "200", "--near-duplicates", "group") == 0
+    lines = capsys.readouterr().out.splitlines()
+    drawn = []
+    for line in [shlex.split(line)[3:] for line in lines if " prepare " in line][:2]:
+        assert prefdata.cli.main(line) == 0
+        pairs = prefdata.open_shards(line[line.index("--out") + 1]).pairs()
+        drawn.append({id for batch in pairs for id in batch["id"].to_pylist()})
+    mended, baseline = drawn
+    assert mended < baseline and len(mended) < 0.85 * len(baseline)
 
 
 @pytest.mark.slow

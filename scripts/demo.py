@@ -10,7 +10,7 @@ from environment import PYTHON, ROOT, install, run
 
 FOR_A_CPU = (
     "--model EleutherAI/pythia-14m --chat-template plain --max-length 512 --objective reward "
-    "--size 720 --eval-fraction 0.4 --batch-size 16 --learning-rate 2e-4 --eval-pairs 0"
+    "--size 720 --eval-fraction 0.4 --batch-size 8 --learning-rate 1e-4 --eval-pairs 0"
 )
 
 if __name__ == "__main__":

@@ -1,14 +1,13 @@
 """The `prefdata` command. Each subcommand is a module that imports heavy libraries on use."""
 
 import argparse
-import os
 import signal
 import sys
 from collections.abc import Sequence
 
 from prefdata.commands import evalset, export, inspect, judge, prepare, report, show, verify
 from prefdata.support.flags import add_commands, load, parsed
-from prefdata.support.process import ONE_THREAD, import_arrow_without_pandas
+from prefdata.support.process import stop_hub_telemetry, take_process
 from prefdata.support.terminal import on_sigterm, run_command
 from prefdata.support.version import __version__
 
@@ -33,9 +32,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parsed(build_parser(), argv)
+    stop_hub_telemetry()
     if not sys.modules.keys() & {"polars", "torch"}:  # The process is this command's own.
-        os.environ.update(ONE_THREAD | os.environ)
-        import_arrow_without_pandas()
+        take_process()
     command = _MODULES[arguments.command]
     with on_sigterm(lambda: sys.exit(128 + signal.SIGTERM)):  # So that unfinished files go.
         return run_command(

@@ -12,6 +12,7 @@ from prefdata.errors import import_extra
 from prefdata.recipes.compare import compare
 from prefdata.recipes.run import RunSettings, run_recipe
 from prefdata.support.flags import add_commands, load, parsed
+from prefdata.support.process import stop_hub_telemetry
 from prefdata.support.terminal import run_command
 from prefdata.support.version import __version__
 from prefdata_train.api import TRAINER, fit
@@ -92,6 +93,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parsed(build_parser(), argv)
+    stop_hub_telemetry()
     settings, run = _COMMANDS[arguments.command]
     return run_command(
         lambda: run(load(settings, arguments)),

@@ -38,7 +38,7 @@ class MockHub(ThreadingHTTPServer):
     def __init__(self, home):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.home, self.gated, self.requests = home, set(), []
-        self.commits, self.revisions = {}, {}
+        self.commits, self.revisions, self.clients = {}, {}, set()
 
     def add(self, name, files, revision="main"):
         """`files` maps paths to texts or bytes. Returns the commit."""
@@ -49,19 +49,21 @@ class MockHub(ThreadingHTTPServer):
         self.revisions.setdefault(name, {}).update({revision: commit, commit: commit})
         return commit
 
-    def evaluate(self, *expressions, **variables):
-        """Each one's value or error, in a new process, since the client reads its settings once."""
-        environment = {name: value for name, value in os.environ.items() if name[:3] != "HF_"} | {
+    def environment(self):
+        return {name: value for name, value in os.environ.items() if name[:3] != "HF_"} | {
             "HF_ENDPOINT": f"http://127.0.0.1:{self.server_port}",
             "HF_HOME": str(self.home / "hf"),
-            "HF_HUB_DISABLE_TELEMETRY": "1",
             "HF_UPDATE_DOWNLOAD_COUNTS": "0",
             "NO_PROXY": "127.0.0.1",
             "PREFDATA_CACHE": str(self.home / "prefdata"),
             "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
         }
+
+    def evaluate(self, *expressions, **variables):
+        """Each one's value or error, in a new process, since the client reads its settings once."""
+        environment = self.environment() | {"HF_HUB_DISABLE_TELEMETRY": "1"} | variables
         command = [sys.executable, "-c", _EVALUATE, *expressions]
-        printed = subprocess.check_output(command, env=environment | variables, cwd=self.home)
+        printed = subprocess.check_output(command, env=environment, cwd=self.home)
         return json.loads(printed)
 
 
@@ -69,6 +71,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, url = self.server, urlsplit(self.path)
         hub.requests.append(url.path)
+        hub.clients.add(self.headers["User-Agent"])
         asked = re.fullmatch(_API, url.path) or re.fullmatch(_FILE, url.path)
         if not asked or asked["name"] not in hub.revisions:
             return self.fail(401, "RepoNotFound")

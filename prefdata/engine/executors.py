@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from prefdata.errors import PrefdataError, Resumable, import_extra, require, require_choice
-from prefdata.support.process import ONE_THREAD, import_arrow_without_pandas
+from prefdata.support.process import ONE_THREAD, take_process
 from prefdata.support.storage import StrPath
 from prefdata.support.terminal import Progress
 
@@ -130,7 +130,7 @@ class LocalExecutor:
 
 
 def _import(module: str) -> None:
-    import_arrow_without_pandas()
+    take_process()
     importlib.import_module(module)
 
 

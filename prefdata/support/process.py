@@ -1,5 +1,6 @@
 """How prefdata sets up its own processes, and tells whether another one still lives."""
 
+import atexit
 import contextlib
 import gc
 import os
@@ -18,6 +19,19 @@ ONE_THREAD = {
 }
 
 
+def stop_hub_telemetry() -> None:
+    """The Hub's client reads this as it is imported. Only our commands set it, not the library."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+
+def take_process() -> None:
+    """Set up a process that is ours alone, a command's or a worker's, to start and end quickly."""
+    os.environ.update(ONE_THREAD | os.environ)
+    gc.set_threshold(200_000)  # Imports make that many objects, and all of them stay.
+    atexit.register(gc.freeze)
+    _import_arrow_without_pandas()
+
+
 @contextlib.contextmanager
 def without_collecting() -> Iterator[None]:
     """A task makes many small objects and no cycles, so collecting only costs a fifth more time."""
@@ -30,7 +44,7 @@ def without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-def import_arrow_without_pandas() -> None:
+def _import_arrow_without_pandas() -> None:
     """pyarrow's first array imports pandas, if there is one, which takes half a second.
 
     It looks only once. Whatever asks for pandas by name later still gets it.

@@ -3,6 +3,8 @@
 # ruff: noqa: F811
 
 import json
+import subprocess
+import sys
 
 import datasets
 import pytest
@@ -157,3 +159,11 @@ def test_offline_the_cache_gives_whole_splits_or_nothing(hub):
     for variable in ("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE"):
         check(hub, cases, **{variable: "1"})
     assert not hub.requests
+
+
+def test_a_command_asks_for_its_files_and_tells_the_hub_nothing_of_the_machine(hub):
+    hub.add("owner/set", files("train.jsonl"))
+    command = [sys.executable, "-m", "prefdata", "prepare", AT, "--text", "--out", "pairs.jsonl"]
+    subprocess.run(command, env=hub.environment(), cwd=hub.home, check=True)
+    assert hub.requests and all("owner/set" in path for path in hub.requests)
+    assert not any("torch" in client for client in hub.clients)

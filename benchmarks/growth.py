@@ -42,7 +42,7 @@ def tools(source: Path, count: int, folder: Path) -> Usage:
 
 
 def stock(source: Path, count: int, folder: Path) -> Usage:
-    """There are a tenth as many test prompts, which share only the instruction."""
+    """There are a tenth as many test prompts, which share only the instruction with the pairs."""
     data, tests = folder / "stock.jsonl", folder / "tests.jsonl"
     with (
         corpus(source, count, folder).open() as lines,
@@ -53,7 +53,8 @@ def stock(source: Path, count: int, folder: Path) -> Usage:
             asked = row["prompt"][0]["content"]
             print(json.dumps(row | {"prompt": f"{_STOCK} {asked}"}), file=out)
             if number % 10 == 0:
-                print(json.dumps({"prompt": " ".join([_STOCK, *asked.split()[::-1]])}), file=to)
+                own = (row["chosen"][0]["content"].split() * 10)[:60][::-1]
+                print(json.dumps({"prompt": " ".join([_STOCK, *own])}), file=to)
     return prepare(data, folder, "--exclude-prompts", tests, "--exclude-match", "ngrams")
 
 

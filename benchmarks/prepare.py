@@ -1,14 +1,17 @@
 """`prefdata prepare` beside its peers, in pairs per CPU second. Run it on an idle machine."""
 
 import argparse
-import json
 import shutil
 import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
-from benchmarks.measure import TOKENIZER, measure, measure_prepare, print_header, print_row
+from benchmarks.measure import measure, measure_prepare, print_header, print_row
 from prefdata.support.process import ONE_THREAD
 
+USUAL, LARGE = 32_000, 100_000
 TRL_SAMPLE, SCRIPT_SAMPLE, LIMIT_SAMPLE, SLOW_SAMPLE = 2_000, 4_000, 30_000, 10_000
 
 
@@ -17,56 +20,51 @@ def peer_rate(name: str, data: Path, pairs: int, *tokenizer: object) -> float:
     return float(usage.output.split()[-1])
 
 
-def main(long_source: Path, short_source: Path | None, count: int, folder: Path) -> None:
-    long, short, few = (folder / f"{name}.jsonl" for name in ("long", "short", "few"))
-    measure("benchmarks.corpus", long_source, count, long)
-    out, cache = folder / "out", folder / "cache"
-    trl = dict.fromkeys((long, few), peer_rate("trl", long, TRL_SAMPLE))
+def one_round(folder: Path) -> Iterator[tuple[str, float, float]]:
+    """Each job's title, its rate, and TRL's rate on the same pairs."""
 
-    def report(title: str, rate: float, data: Path = long) -> float:
-        print_row(title, f"{rate:,.0f}", f"{rate / trl[data]:.1f}")
-        return rate
+    def ours(count: int, *flags: str, kind: str = "long") -> float:
+        data, flags = folder / f"{kind}-{count}.jsonl", ("--poet", "--workers", "1", *flags)
+        usage = measure_prepare(data, folder / "out", *flags, cache=folder / "cache")
+        return count / usage.cpu_seconds
 
-    def ours(title: str, data: Path, *flags: str) -> tuple[float, float]:
-        usage = measure_prepare(data, out, "--poet", "--workers", "1", *flags, cache=cache)
-        pairs = SLOW_SAMPLE if data == few else count
-        return report(title, pairs / usage.cpu_seconds, data), usage.wall_seconds
+    long, short = (folder / f"{kind}-{LARGE}.jsonl" for kind in ("long", "short"))
+    shutil.rmtree(folder / "cache", ignore_errors=True)
+    first_use, trl = ours(LARGE), peer_rate("trl", long, TRL_SAMPLE)
+    yield "TRL", trl, trl
+    yield f"`prepare --poet`, {LARGE:,} pairs", ours(LARGE), trl
+    yield f"`prepare --poet`, {USUAL:,} pairs", ours(USUAL), trl
+    yield f"{USUAL:,}, with two workers", ours(USUAL, "--workers", "2"), trl
+    yield f"{LARGE:,}, on first use of the tokenizer", first_use, trl
+    yield f"{SLOW_SAMPLE:,}, with `--no-fastokens`", ours(SLOW_SAMPLE, "--no-fastokens"), trl
+    yield "A `datasets.map(batched=True)` script", peer_rate("datasets", long, SCRIPT_SAMPLE), trl
+    yield "fastokens alone", peer_rate("tokenizing", long, LIMIT_SAMPLE), trl
+    if short.exists():
+        trl = peer_rate("trl", short, TRL_SAMPLE)
+        yield f"`prepare --poet`, {LARGE:,} short pairs", ours(LARGE, kind="short"), trl
 
+
+def main(long: Path, short: Path | None, rounds: int, folder: Path) -> None:
+    for count in (SLOW_SAMPLE, USUAL, LARGE):
+        measure("benchmarks.corpus", long, count, folder / f"long-{count}.jsonl")
+    if short:
+        measure("benchmarks.corpus", short, LARGE, folder / f"short-{LARGE}.jsonl")
+    runs = defaultdict(list)
+    for _ in range(rounds):
+        for title, rate, trl in one_round(folder):
+            runs[title].append((rate, rate / trl))
     print_header("Job", "Pairs per CPU second", "Times TRL")
-    report("TRL's DPO preparation", trl[long])
-    ours("`prepare --poet`, first use of the tokenizer", long)
-    rate, one_worker = ours("`prepare --poet`", long)
-    _, two_workers = ours("The same with two workers", long, "--workers", "2")
-    limit = report("fastokens alone", peer_rate("tokenizing", long, LIMIT_SAMPLE))
-    if short_source:
-        measure("benchmarks.corpus", long_source, SLOW_SAMPLE, few)
-        measure("benchmarks.corpus", short_source, count, short)
-        trl[short] = peer_rate("trl", short, TRL_SAMPLE)
-        report("A batched `datasets.map` script", peer_rate("datasets", long, SCRIPT_SAMPLE))
-        ours("`prepare --poet --rcbt`, per source pair", long, "--rcbt")
-        ours(f"`prepare --poet --no-fastokens`, {SLOW_SAMPLE:,} pairs", few, "--no-fastokens")
-        report("Short multi-turn pairs: TRL", trl[short], short)
-        ours("Short multi-turn pairs: `prepare --poet`", short)
-    print(f"\n`prepare --poet` runs at {rate / limit:.0%} of the speed of fastokens alone.")
-    print(f"One worker takes {one_worker:.1f} s, and two {two_workers:.1f} s.")
-    help_seconds = min(measure("prefdata", "--help").wall_seconds for _ in range(3))
-    print(f"`prefdata --help` takes {help_seconds:.2f} s.")
-
-    shutil.rmtree(out)
-    command = ("prepare", long, "--tokenizer", TOKENIZER, "--poet", "--out", out, "--workers", 1)
-    seconds = json.loads(
-        measure("benchmarks.stages", *command, environment={"PREFDATA_CACHE": str(cache)}).output
-    )
-    print_header("Stage", "Share of CPU time")
-    for stage in sorted(seconds, key=seconds.get, reverse=True):
-        print_row(stage, f"{seconds[stage] / sum(seconds.values()):.0%}")
+    for title, own in runs.items():
+        rates, ratios = zip(*own, strict=True)
+        spread = f"({min(ratios):.1f} to {max(ratios):.1f})"
+        print_row(title, f"{median(rates):,.0f}", f"{median(ratios):.1f} {spread}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("long", type=Path, help="a file of long pairs to make the corpus from")
-    parser.add_argument("short", type=Path, nargs="?", help="HH-RLHF pairs; adds the other cases")
-    parser.add_argument("--pairs", type=int, default=100_000)
+    parser.add_argument("short", type=Path, nargs="?", help="a file of short pairs, as HH-RLHF's")
+    parser.add_argument("--rounds", type=int, default=5)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        main(given.long, given.short, given.pairs, Path(scratch))
+        main(given.long, given.short, given.rounds, Path(scratch))

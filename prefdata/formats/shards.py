@@ -129,6 +129,7 @@ def stage_table(
         use_dictionary=False,
         write_statistics=False,
         write_page_checksum=True,
+        write_batch_size=1 << 16 if holds_packs else None,
     ) as writer:
         writer.write_table(table, _PACKS_IN_ROW_GROUP if holds_packs else _TEXT_ROWS_IN_ROW_GROUP)
         if holds_packs and questions:

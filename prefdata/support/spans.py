@@ -39,9 +39,8 @@ def bytes_of(texts: pa.Array) -> tuple[NDArray[np.uint8], Ints]:
     texts = texts.cast(pa.large_string())
     _, offset_buffer, data_buffer = texts.buffers()
     offsets = np.frombuffer(offset_buffer or bytes(8), np.int64)[texts.offset :][: len(texts) + 1]
-    return np.frombuffer(data_buffer or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[
-        0
-    ]
+    data = np.frombuffer(data_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
+    return data, offsets - offsets[0]
 
 
 def nest(values: pa.Array, sizes: Ints) -> pa.ListArray:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from prefdata.errors import PrefdataError, import_extra, require_choice
-from prefdata.support.spans import Ints, Mask, bytes_of, offsets_of, one_array
+from prefdata.support.spans import Ints, bytes_of, offsets_of, one_array
 from prefdata.table.schema import mask_of, strings
 
 HAN_OR_KANA = r"\p{Han}\p{Hiragana}\p{Katakana}"
@@ -33,12 +33,7 @@ def count_words(texts: pa.Array | pa.ChunkedArray, counter: str = "whitespace") 
     `counter="nltk"` counts as LIFT does instead: NLTK's `word_tokenize`, less punctuation.
     """
     require_choice("word counter", counter, COUNTERS)
-    texts = one_array(texts).cast(pa.large_string()).fill_null("")
-    counts = COUNTERS[counter](texts)
-    if counter == "whitespace":
-        rows = np.flatnonzero(mask_of(strings(texts).str.contains(_JSON_START, literal=True)))
-        counts[rows] += strings(texts.take(rows)).str.count_matches(_JSON_JOINT).to_numpy()
-    return counts
+    return COUNTERS[counter](one_array(texts).cast(pa.large_string()).fill_null(""))
 
 
 def count_words_by_row(texts: pa.Array | pa.ChunkedArray, rows: pa.Table) -> Ints:
@@ -54,7 +49,7 @@ def count_words_by_row(texts: pa.Array | pa.ChunkedArray, rows: pa.Table) -> Int
 def _count_by_white_space(texts: pa.LargeStringArray) -> Ints:
     # Counting bits is twenty times as fast as the regular expression, which few rows need.
     data, offsets = bytes_of(texts)
-    in_word = _bits(data, lambda block: (block != 32) & (block - np.uint8(9) > 4))
+    in_word = _bits_in_words(data)
     after_word = in_word << 1
     after_word[1:] |= in_word[:-1] >> 63
     # A text's first word may seem to continue the previous text's last.
@@ -65,17 +60,20 @@ def _count_by_white_space(texts: pa.LargeStringArray) -> Ints:
     )
     counts = counts.astype(np.int32)
 
-    rows = np.flatnonzero(_count_bits(_bits(data, lambda block: block > 127), offsets))
-    candidates = strings(texts.take(rows))
-    special = mask_of(candidates.str.contains(_BEYOND_ASCII_RULES))
-    counts[rows[special]] = candidates.filter(special).str.count_matches(_WORD).to_numpy()
+    series = strings(texts)
+    rows = np.flatnonzero(mask_of(series.str.len_chars() < series.str.len_bytes()))
+    rows = rows[mask_of(series.gather(rows).str.contains(_BEYOND_ASCII_RULES))]
+    counts[rows] = series.gather(rows).str.count_matches(_WORD).to_numpy()
+    rows = np.flatnonzero(mask_of(series.str.contains(_JSON_START, literal=True)))
+    counts[rows] += series.gather(rows).str.count_matches(_JSON_JOINT).to_numpy()
     return counts
 
 
-def _bits(data: Ints, test: Callable[[Ints], Mask]) -> Ints:
+def _bits_in_words(data: Ints) -> Ints:
     packed = np.zeros(8 * (len(data) // 64 + 1), np.uint8)
     for start in range(0, len(data), _BYTES_IN_CACHE):
-        bits = np.packbits(test(data[start : start + _BYTES_IN_CACHE]), bitorder="little")
+        block = data[start : start + _BYTES_IN_CACHE]
+        bits = np.packbits((block != 32) & (block - np.uint8(9) > 4), bitorder="little")
         packed[start // 8 : start // 8 + len(bits)] = bits
     return packed.view("<u8")
 

@@ -7,6 +7,7 @@ import argparse
 import itertools
 import json
 import os
+import random
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -53,7 +54,7 @@ def stock(source: Path, count: int, folder: Path) -> Usage:
             asked = row["prompt"][0]["content"]
             print(json.dumps(row | {"prompt": f"{_STOCK} {asked}"}), file=out)
             if number % 10 == 0:
-                own = (row["chosen"][0]["content"].split() * 10)[:60][::-1]
+                own = random.Random(number).choices(_STOCK.split(), k=60)
                 print(json.dumps({"prompt": " ".join([_STOCK, *own])}), file=to)
     return prepare(data, folder, "--exclude-prompts", tests, "--exclude-match", "ngrams")
 

@@ -13,7 +13,7 @@ from prefdata.engine.collect import run_in_order
 from prefdata.engine.executors import Resources
 from prefdata.engine.plan import Plan, Step
 from prefdata.errors import require
-from prefdata.evalsets.rows import finished
+from prefdata.evalsets.rows import finished, with_gaps
 from prefdata.evalsets.sources import with_prompt_ids
 from prefdata.formats.sets import EvalSetParts
 from prefdata.pipeline import ordinary_pairs, own_styles, plan_of, read
@@ -51,7 +51,8 @@ def plain_rows(
     table: pa.Table, word_counter: str, own: Sequence[str], scorers: Sequence[Any] = ()
 ) -> pa.Table:
     """For pairs in their order. A pair that comes again, from one scorer, gets a key of its own."""
-    rows = finished(with_prompt_ids(table, Tally("plain")), "plain", word_counter, own)
+    table = with_gaps(with_prompt_ids(table, Tally("plain")), own)
+    rows = finished(table, "plain", word_counter, own)
     seen, keys = Counter[Any](), []
     for key, scorer in zip(rows["key"].to_pylist(), scorers or [None] * len(rows), strict=True):
         keys.append(f"{key} {seen[key, scorer]}" if seen[key, scorer] else key)

@@ -16,10 +16,16 @@ import pyarrow.parquet as pq
 from prefdata.engine.executors import Resources
 from prefdata.errors import require, require_choice
 from prefdata.evalsets import limits, probes, prompts, rewrites, strata
-from prefdata.evalsets.rows import Builder, Options, finished
+from prefdata.evalsets.rows import Builder, Options, finished, with_gaps
 from prefdata.evalsets.sources import Sources, as_prepared, open_sources
 from prefdata.formats.own_files import Output, claim_output
-from prefdata.formats.sets import FORMAT_NAME, FORMAT_VERSION, METADATA_KEY, TRAJECTORY_VERSION
+from prefdata.formats.sets import (
+    FORMAT_NAME,
+    FORMAT_VERSION,
+    METADATA_KEY,
+    ORIGINAL_SETS,
+    TRAJECTORY_VERSION,
+)
 from prefdata.layouts.options import ReadOptions
 from prefdata.lazy import Pipeline
 from prefdata.llm.client import Client
@@ -275,6 +281,8 @@ def _build_part(
     shared: dict[str, dict[str, Any]],
 ) -> tuple[pa.Table, list[Tally]]:
     tables, tallies = [schema.empty_table()], [Tally(kind) for kind in kinds]
+    if set(kinds) & set(ORIGINAL_SETS):
+        part = with_gaps(part, options.own_measures)
     for kind, tally in zip(kinds, tallies, strict=True):
         table = _BUILDERS[kind].build(part, options, tally, **shared.get(kind, {}))
         tally.rows_out, tally.dropped_rows = len(table), []

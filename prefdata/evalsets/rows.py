@@ -93,13 +93,18 @@ def by_source(tables: Sequence[pa.Table]) -> pa.Table:
     return in_input_order(pa.concat_tables(tables, promote_options="permissive"))
 
 
-def finished(table: pa.Table, kind: str, word_counter: str, own: Sequence[str]) -> pa.Table:
-    """A builder's rows in the columns of the file. `own` are the measures that columns hold."""
-    count, measures = len(table), [*FORMATTING, *own]
-    gaps = gaps_of(table, measures) if kind in ORIGINAL_SETS else {}
-    for name in measures:
-        gap = gaps.get(name, np.full(count, np.nan))
+def with_gaps(table: pa.Table, own: Sequence[str]) -> pa.Table:
+    """`own` are the measures that columns hold."""
+    for name, gap in gaps_of(table, [*FORMATTING, *own]).items():
         table = with_column(table, GAP_IN + name, pa.array(gap, mask=np.isnan(gap)))
+    return table
+
+
+def finished(table: pa.Table, kind: str, word_counter: str, own: Sequence[str]) -> pa.Table:
+    """A builder's rows in the columns of the file. Original pairs come `with_gaps`."""
+    count = len(table)
+    for name in () if kind in ORIGINAL_SETS else (*FORMATTING, *own):
+        table = with_column(table, GAP_IN + name, pa.nulls(count, pa.float64()))
     if SOURCE in table.column_names and is_text(table[SOURCE].type):
         table = with_column(table, SOURCE, table[SOURCE].cast(pa.string()))
     table = with_augmented_columns(table).drop_columns(["kind", "length_instruction"])

@@ -14,7 +14,8 @@ from prefdata.engine.plan import Census, Plan, Step
 from prefdata.engine.questions_in import questions_in
 from prefdata.errors import PrefdataError, require, require_choice
 from prefdata.exports.text_files import write_text_files
-from prefdata.exports.text_formats import TRL, how_to_load
+from prefdata.exports.text_formats import FORMATS, TRL, how_to_load
+from prefdata.exports.text_rows import drop_uncarried
 from prefdata.layouts import LAYOUTS, ROLES
 from prefdata.layouts.options import ReadOptions
 from prefdata.lazy import Pipeline, Rows, log_drops
@@ -193,6 +194,14 @@ class Pairs(Rows):
         context = {"expressions": parsed, "word_counter": self._plan.options.word_counter}
         step = functools.partial(map_rows, reading=self._plan.options)
         return self._plain(Step("map", step, context=context, runs_once=runs_python(parsed)))
+
+    @checked
+    def drop_inexact(self, format: str) -> "Pairs":
+        """Drop the pairs that this trainer would lose a part of. Do so before balancing."""
+        require_choice("format", format, FORMATS)
+        return self._plain(
+            Step("drop_inexact", drop_uncarried, context={"format": format}, selects=True)
+        )
 
     @checked
     def remove(self, phrase: str) -> "Pairs":

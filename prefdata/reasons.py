@@ -102,6 +102,7 @@ _OF_SELECTING = {
         "replies",
     ),
     "filtered_out": _chosen("fail your filter"),
+    "trainer_would_misread": _chosen("have something that the trainer would lose or misread"),
     "filter_gave_null": Reason("have no value for your filter"),
     "prompt_in_eval_set": _chosen("ask a test set's question"),
     "prompt_overlaps_eval_set": _chosen("hold most of a test set's question"),

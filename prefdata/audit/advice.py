@@ -21,7 +21,7 @@ from prefdata.tokens.template import NO_TEMPLATE
 
 Figures = dict[str, Any]
 
-LEFT_TO_THE_USER = ("--check-labels", "--near-duplicates")  # No advised command has these.
+LEFT_TO_THE_USER = ("--check-labels", "--near-duplicates", "--map")  # No advised command has these.
 _SLIGHT = 0.03  # A share this near to a half is not worth a method, however sure it is.
 _NOTABLE = 0.01  # Of all pairs.
 _WIDE = 0.2
@@ -69,7 +69,7 @@ def notes_on(figures: Figures) -> list[str]:
     return [item for topic in topics for item in topic(figures)] if figures["pairs"] else []
 
 
-def commands(figures: Figures, pairs: Sequence[str], model: str) -> dict[str, str] | None:
+def commands(figures: Figures, pairs: Sequence[str], model: str) -> dict[str, Any] | None:
     """The one that makes shards, for any objective; and the one that makes a file of text."""
     is_mended = (
         flags[0] not in LEFT_TO_THE_USER
@@ -84,7 +84,9 @@ def commands(figures: Figures, pairs: Sequence[str], model: str) -> dict[str, st
     of_text = remedies[-1]
     if "--poet" in of_text.prepare:  # A file of text cannot be cut.
         of_text = _mending(REWARD_MODEL, figures)
-    return {"shards": remedies[0].commands(pairs, model)[0], "text": of_text.as_text(pairs)}
+    keeps_any = mend["pairs"] or _is_best_paired_evenly(figures)
+    text = of_text.as_text(pairs) if keeps_any else None
+    return {"shards": remedies[0].commands(pairs, model)[0], "text": text}
 
 
 def treatments(figures: Figures) -> list[str]:

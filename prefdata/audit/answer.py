@@ -21,6 +21,7 @@ from prefdata.support.terminal import for_a_shell
 
 _ON_A_SCREEN, _FEW, _MUCH = 5, 100, 0.6
 _LEARNED = {"length": "length", "style": "style", "shortcut": "a shortcut", "junk": "junk replies"}
+_FAULTS = {"labels": "Some labels are in doubt", "overlap": "Some prompts overlap"}
 
 
 def answer_sections(figures: Figures, *, details: bool) -> list[Section]:
@@ -56,11 +57,15 @@ def _verdict(figures: Figures) -> Card:
         headline = (
             f"A model could learn {', '.join(first)}{' or ' * bool(first)}{last}, not quality"
         )
+        if fault := _FAULTS.get(findings[0]["kind"]):
+            headline = f"{fault}, and a{headline[1:]}"
     elif findings:
         headline += ", but there are other faults"
     line = f"Without reading the prompt, {predictable['now']:.0%} of the labels can be predicted."
-    if figures["remedy"]["commands"] and predictable["after"] is not None:
-        line = f"{line[:-1]}, and {predictable['after']:.0%} after the remedy."
+    if (commands := figures["remedy"]["commands"]) and predictable["after"] is not None:
+        only_cuts = "--poet" in commands["shards"] and "--balance" not in commands["shards"]
+        where = "after balancing" if only_cuts else "after the remedy"
+        line = f"{line[:-1]}, and {predictable['after']:.0%} {where}."
     lines = [line]
     if figures["searched"] < figures["pairs"]:
         lines.append(f"Shortcuts and junk were sought in a sample of {figures['searched']:,}.")
@@ -110,13 +115,10 @@ def _remedy(figures: Figures) -> Iterator[str]:
         return
     shards, text = remedy["commands"]["shards"], remedy["commands"]["text"]
     yield f"To make shards for prefdata-train:\n{shards}"
-    kept = (
-        f"about {remedy['pairs']:,}"
-        if figures["searched"] < figures["pairs"] or "--exclude-prompts" in text
-        else f"{remedy['pairs']:,}"
-    )
-    kept = "a pair for each prompt" if "--pairing even" in text else f"{kept} of the pairs"
-    yield f"Or, to keep your own trainer, a file with {kept}:\n{text}"
+    if text:
+        yield f"Or, to keep your own trainer, a file with {_kept(figures, text)}:\n{text}"
+    else:
+        yield "A file of text cannot be mended, since balancing would keep no pair."
     if remedy["left"] or (
         remedy["sides_differ"] and (figures["predictable"]["after"] or 0) > _MUCH
     ):
@@ -128,3 +130,10 @@ def _remedy(figures: Figures) -> Iterator[str]:
         )
         stays = f" What stays: {remedy['left'][0]}" if remedy["left"] else ""
         yield f"No command can mend everything. {why}{stays}"
+
+
+def _kept(figures: Figures, command: str) -> str:
+    if "--pairing even" in command:
+        return "a pair for each prompt"
+    is_rough = figures["searched"] < figures["pairs"] or "--exclude-prompts" in command
+    return f"{'about ' * is_rough}{figures['remedy']['pairs']:,} of the pairs"

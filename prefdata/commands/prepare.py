@@ -80,6 +80,7 @@ class Settings:
         "None are held out, unless --eval-fraction is given",
     )
     format: str = setting(TRL, "with --text, the trainer to lay them out for", choices=FORMATS)
+    drop_inexact: bool = setting(False, "drop the pairs that this trainer would lose a part of")
     overwrite: bool = setting(False, "replace a finished output")
     card: str | None = setting(
         None, "also write a data card for the Hub, as in shards/README.md", metavar="FILE"
@@ -133,6 +134,9 @@ class Settings:
         }
         require(self.check_labels or not self.flip_labels, "--flip-labels needs --check-labels.")
         require(self.text or self.format == TRL, "--format needs --text. For shards, see `export`.")
+        require(
+            self.format != TRL or not self.drop_inexact, "--drop-inexact needs another --format."
+        )
         require(self.card or not self.card_examples, "--card-examples needs --card FILE.")
         for key in changed_keys(self):
             method = key.split("_")[0]
@@ -268,7 +272,7 @@ def selected_pairs(settings: Settings) -> "Pairs":
     pairs = settings.selection.pairs(_counting(settings))
     for condition in settings.filter_last:
         pairs = pairs.filter(condition)
-    return pairs
+    return pairs.drop_inexact(settings.format) if settings.drop_inexact else pairs
 
 
 def _counting(settings: Settings) -> dict[str, Any]:

@@ -7,9 +7,9 @@ import polars as pl
 import pyarrow as pa
 
 from prefdata.errors import PrefdataError, require
-from prefdata.exports.text_formats import CannotCarry, Row, TextFormat, TextPair
+from prefdata.exports.text_formats import FORMATS, CannotCarry, Row, TextFormat, TextPair
 from prefdata.support.spans import Floats
-from prefdata.support.tally import LINE, ROW
+from prefdata.support.tally import LINE, ROW, Tally
 from prefdata.table.measures import as_numbers
 from prefdata.table.schema import (
     CONVERSATION_COLUMNS,
@@ -19,8 +19,6 @@ from prefdata.table.schema import (
     weights_of,
 )
 from prefdata.tokens.template import ARGUMENTS
-
-_WITHOUT = {"tools": "tools IS NULL"}
 
 
 def margins_of(pairs: pa.Table) -> Floats:
@@ -47,23 +45,37 @@ def rows_for(format: TextFormat, tables: Iterable[pa.Table]) -> Iterator[Row]:
             f"{format.title} would not give the template each row's `{ARGUMENTS}`. To train "
             f"without them, pass --map 'NULL AS {ARGUMENTS}'.",
         )
-        columns = [Messages(table[name]) for name in CONVERSATION_COLUMNS]
-        shape = "tools" in table.column_names, any(each.optional_fields for each in columns)
-        pairs = zip(*(each.to_python() for each in columns), tools_of(table), strict=True)
-        for place, (prompt, chosen, rejected, tools) in enumerate(pairs):
-            try:
-                row = _row(format, TextPair(prompt, chosen, rejected, tools, *shape))
-            except CannotCarry as lost:
+        for place, row in enumerate(_rows_or_losses(format, table)):
+            if isinstance(row, CannotCarry):
                 line, number, id = (table[name][place].as_py() for name in (LINE, ROW, "id"))
                 raise PrefdataError(
                     f"The pair {id}, from {f'line {line}' if line else f'row {number}'} of its "
-                    f"input, has {lost}, which {format.title} would lose or misread. Leave such "
-                    f'pairs out, as with --filter "{_WITHOUT.get(str(lost), f"id != {id!r}")}", or '
-                    "train in TRL, LLaMA-Factory or prefdata-train from shards, which keep it all."
-                ) from None
+                    f"input, has {row}, which {format.title} would lose or misread. Drop and count "
+                    "all such pairs with --drop-inexact, or in Python with drop_inexact(FORMAT). "
+                    "Or train in TRL, LLaMA-Factory or prefdata-train from shards, which keep all."
+                )
             if format.takes_margins and margins is not None:
                 row["margin"] = float(margins[place])
             yield row
+
+
+def drop_uncarried(table: pa.Table, tally: Tally, *, format: str) -> pa.Table:
+    if not FORMATS[format].row:
+        return table
+    rows = _rows_or_losses(FORMATS[format], table)
+    lost = [f"has {row}" if isinstance(row, CannotCarry) else None for row in rows]
+    return tally.drop(table, {"trainer_would_misread": np.array(lost, bool)}, lost)
+
+
+def _rows_or_losses(format: TextFormat, table: pa.Table) -> Iterator[Row | CannotCarry]:
+    columns = [Messages(table[name]) for name in CONVERSATION_COLUMNS]
+    shape = "tools" in table.column_names, any(each.optional_fields for each in columns)
+    pairs = zip(*(each.to_python() for each in columns), tools_of(table), strict=True)
+    for prompt, chosen, rejected, tools in pairs:
+        try:
+            yield _row(format, TextPair(prompt, chosen, rejected, tools, *shape))
+        except CannotCarry as lost:
+            yield lost
 
 
 def _row(format: TextFormat, pair: TextPair) -> Row:

@@ -100,6 +100,7 @@ class Sample:
         inner = (child for c in self.columns if c.name in opened for child in c.children())
         parts = [part for field in self.fields.values() for part in field.parts if part.keys]
         taken = {(part.column, key) for part in parts for key in part.keys[0].split("|")}
+        taken |= {(column, "messages") for column in opened}
         return [*self.spare, *(e for e in inner if (e.field.column, e.field.own_name) not in taken)]
 
     @property

@@ -18,7 +18,14 @@ from prefdata.support.spans import numbers, one_array, owners_of
 from prefdata.support.tally import Tally
 from prefdata.table.conversation import LENGTHS
 from prefdata.table.flaws import FLAWS
-from prefdata.table.measures import FORMATTING, Replies, measured, with_word_counts, word_counts
+from prefdata.table.measures import (
+    FORMATTING,
+    PARTS,
+    Replies,
+    measured,
+    with_word_counts,
+    word_counts,
+)
 from prefdata.table.phrases import Phrase
 from prefdata.table.questions import question_hashes
 from prefdata.table.schema import (
@@ -157,7 +164,7 @@ def _evaluated(table: pa.Table, expressions: Sequence[pl.Expr], side: str) -> li
     if side:
         replies, prefix = Replies(table[side]), f"{side}_"
         own = {n.removeprefix(prefix): views[n] for n in views.column_names if n.startswith(prefix)}
-        own |= {"text": replies.answer, "reasoning": replies.reasoning}
+        own |= {name: replies.part(name) for name in PARTS}
         require(
             used & own.keys() or used - set(views.column_names),  # The next error names that.
             f"{expressions[0]} gives both replies the same number. A measure is worked out from "

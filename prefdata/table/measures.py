@@ -31,13 +31,15 @@ _CODE = (
     r"|(?m:^)[ \t]*~{3,}[^~\n]*\n(?s:.*?)(?:~{3,}|$)"
     r"|`+[^`\n]+`+"
 )
+# The texts of a reply, as a measure's expression names them.
+PARTS = ANSWER, REASONING, CALLS, WHOLE = "text", "reasoning", "tool_calls", "whole_text"
 
 
 class Replies:
     """What the assistant wrote in each response, however it was stored: two texts to a row."""
 
     def __init__(self, column: pa.Array | pa.ChunkedArray) -> None:
-        messages = Messages(column)
+        self._messages = messages = Messages(column)
         if FIELD in messages.optional_fields:
             stored = strings(messages.flat.field(FIELD)).fill_null("").str.strip_chars()
             inline, answer = divided_texts(messages.contents, mask_of(stored == ""))
@@ -50,6 +52,14 @@ class Replies:
     def prose(self) -> pl.Series:
         """The answer without its code, where a comment looks like a heading."""
         return strings(self.answer).str.replace_all(_CODE, "x")
+
+    def part(self, name: str) -> pa.Array:
+        """One of `PARTS`."""
+        if name == CALLS:
+            return _by_row(self._messages, _calls_in(self._messages))
+        if name == WHOLE:
+            return _by_row(self._messages, self._messages.contents)
+        return self.answer if name == ANSWER else self.reasoning
 
 
 def divided_texts(texts: pa.Array, may_be_open: Mask | bool = True) -> tuple[pa.Array, pa.Array]:
@@ -224,18 +234,23 @@ def with_word_counts(table: pa.Table, counter: str = "whitespace") -> pa.Table:
 
 
 def _call_words(column: pa.ChunkedArray, counter: str) -> Ints:
-    """Of each response's tool calls: the functions' names, and their arguments' keys and values."""
-    messages = Messages(column)
-    places, words = (
-        np.flatnonzero(messages.has_field("tool_calls")),
-        np.zeros(len(column), np.int32),
-    )
-    if len(places):
-        calls = map(json.loads, messages.flat.field("tool_calls").take(places).to_pylist())
-        functions = ([call.get("function", call) for call in own] for own in calls)
-        said = [_plainly([[f.get("name"), f.get("arguments")] for f in own]) for own in functions]
-        np.add.at(words, owners_of(messages.sizes)[places], count_words(pa.array(said), counter))
+    messages, words = Messages(column), np.zeros(len(column), np.int32)
+    if "tool_calls" in messages.optional_fields:
+        np.add.at(words, owners_of(messages.sizes), count_words(_calls_in(messages), counter))
     return words
+
+
+def _calls_in(messages: Messages) -> pa.Array:
+    """Of each message's tool calls: the functions' names, and their arguments' keys and values."""
+    said = [""] * len(messages.flat)
+    if len(places := np.flatnonzero(messages.has_field("tool_calls"))):
+        stored = messages.flat.field("tool_calls").take(places).to_pylist()
+        for place, calls in zip(places.tolist(), map(json.loads, stored), strict=True):
+            functions = (call.get("function", call) for call in calls)
+            said[place] = _plainly(
+                [[each.get("name"), each.get("arguments")] for each in functions]
+            )
+    return pa.array(said, pa.large_string())
 
 
 def _plainly(value: Any) -> str:

@@ -9,13 +9,21 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from prefdata.errors import require
+from prefdata.table.reasoning import TAGS
 from prefdata.table.words import HAN_OR_KANA, UNSPACED
 
 _LONE = HAN_OR_KANA + UNSPACED  # Each of these characters is a token.
 _WORD = rf"[\w--[{_LONE}]]+"
 TOKEN = rf"[{_LONE}]|{_WORD}(?:['’][a-z]+)?|[^\w\s]"
-# After an opener: a pleasantry or a lead-in, and never a sentence that may hold the answer.
-_REST = r"(?:[^.!?:。\n]{0,120}[!:：！]|[^.!?:\n]{0,60}(?:help|assist)[^.!?:\n]{0,60}\.|，)"
+# What an opener takes with it: a pleasantry or a lead-in, and nothing that may hold the answer.
+_STOP = r"(?:\s+thing|可以)?\s*[!！:：，]"
+_OFFER = (
+    r",?(?:\s*(?:I|we|['’](?:d|m|ll)|am|can|will|would|be|happy|glad|to|certainly|definitely))+"
+    r" (?:help|assist)"
+    r"(?: you)?(?: out)?(?: with (?:that|this|it|your \w+))?[.!]"
+)
+_POINTS_ON, _UP_TO_A_COLON = r"here\b|below\b|let\b|以下|下面", r"[^.!?:。\n]{0,120}[:：]"
+_REASONING = rf"(?s:.*?)(?:{'|'.join(map(re.escape, TAGS.values()))})\s*"
 
 Place = Literal["has", "opens", "ends"]
 WRITTEN = re.compile(r"(has|opens|ends):(.*)", re.DOTALL)
@@ -56,10 +64,21 @@ class Phrase(NamedTuple):
     def removed_from(self, text: pl.Expr) -> pl.Expr:
         """An opener takes the rest of a pleasantry with it. A reply is never left empty."""
         require(self.place != "has", "Only an opener or a closer can be removed, as in opens:Sure.")
-        rest = "" if self.is_closed else _REST
-        body = rf"{self.body}{rest}\s*" if self.place == "opens" else rf"\s*{self.body}"
-        left = text.str.replace(self.placed(body), "")
-        return pl.when(left.str.contains(r"\w")).then(left).otherwise(text)
+        if self.place == "opens":
+            pattern = rf"(?i)\A(?:\s*|({_REASONING})){self.body}{self._rest}\s*"
+            left = text.str.replace(pattern, "${1}")
+        else:
+            left = text.str.replace(self.placed(rf"\s*{self.body}"), "")
+        has_an_answer = left.str.replace(rf"\A{_REASONING}", "").str.contains(r"\w")
+        return pl.when(has_an_answer).then(left).otherwise(text)
+
+    @property
+    def _rest(self) -> str:
+        if self.is_closed:
+            return ""
+        points_on = re.search(_POINTS_ON, " ".join(self.tokens), re.IGNORECASE)
+        lead_in = "" if points_on else rf"[,，]?\s*(?:{_POINTS_ON})"
+        return f"(?:{lead_in}{_UP_TO_A_COLON}|{_STOP}|{_OFFER})"
 
 
 def _edge(character: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 
 import pytest
 
@@ -75,8 +76,26 @@ def test_a_refusals_own_remedy_works(row, tmp_path, capsys):
     format = "axolotl" if "tools" in row else "openai"
     command = ["prepare", str(data), "--text", "--format", format, "--out", f"{tmp_path}/out.jsonl"]
     assert main(command) == 1
-    remedy = re.search(r"""(--filter|--map) (["'])(.*?)\2""", capsys.readouterr().err)
-    assert main([*command, remedy[1], remedy[3]]) == 0
+    remedy = re.search(r"""--drop-inexact|--map '.*?'""", capsys.readouterr().err)
+    assert main([*command, *shlex.split(remedy[0])]) == 0
+
+
+def test_all_that_a_trainer_would_misread_is_dropped_before_balancing(tmp_path, capsys):
+    rows = random_pairs(200)
+    twice = [
+        row | {"prompt": [ASK, {"role": "user", "content": f"{n}?"}]}
+        for n, row in enumerate(rows[:9])
+    ]
+    data, out = write_jsonl(tmp_path / "in.jsonl", rows + twice), tmp_path / "out.jsonl"
+    flags = ["--text", "--format", "llamafactory", "--drop-inexact", "--balance"]
+    assert main(["prepare", str(data), *flags, "--out", str(out)]) == 0
+    assert re.search(r"trainer_would_misread +-9\b", capsys.readouterr().out)
+    assert ids(prefdata.read(out)) == ids(prefdata.read(rows).clean().dedup().balance())
+
+
+def test_the_messages_of_openais_input_count_as_used(tmp_path):
+    prefdata.read([PLAIN]).write(out := tmp_path / "out.jsonl", format="openai")
+    assert prefdata.inspect(out).figures["inputs"][0]["unused"] == []
 
 
 def test_a_large_number_in_a_call_keeps_its_digits(tmp_path):

@@ -1,9 +1,12 @@
 """Marks that give the labels away are found, no others are, and the remedy removes them."""
 
+import itertools
+
 import pytest
 
 import prefdata
 from benchmarks.shortcuts import shortcuts_in, swapped
+from prefdata.cli import main
 from tests.findings.conftest import follow, kinds
 from tests.findings.made import CHINESE, ENGLISH, fair_pairs, longer_wins, planted
 from tests.support import pair, texts, write_jsonl
@@ -94,6 +97,11 @@ def test_removing_an_opener_keeps_the_answer():
         "Sure, it is Paris. Go there.": "Sure, it is Paris. Go there.",
         "Surely Paris! Yes.": "Surely Paris! Yes.",
         "Sure!": "Sure!",
+        "Sure, it is Paris! Bye.": "Sure, it is Paris! Bye.",
+        "Sure, it is Paris, and here is why: art.": "Sure, it is Paris, and here is why: art.",
+        "Sure, I think that Paris would help. Bye.": "Sure, I think that Paris would help. Bye.",
+        "<think>Hm.</think>\nSure! Paris.": "<think>Hm.</think>\nParis.",
+        "<think>Hm.</think>\nSure!": "<think>Hm.</think>\nSure!",
     }
     pairs = prefdata.read([pair("Q", text) for text in replies]).remove("opens:Sure")
     assert [chosen for _, chosen, _ in texts(pairs)] == list(replies.values())
@@ -111,3 +119,82 @@ def test_a_long_closer_is_removed_whole(inspected, tmp_path):
     marked = planted(rows, "chosen", lambda text: text + closer, 3)
     follow(inspected(write_jsonl(tmp_path / "pairs.jsonl", marked)))
     assert texts(prefdata.read("clean.jsonl")) == texts(prefdata.read(rows))
+
+
+def test_a_leaked_end_token_is_removed(inspected, tmp_path):
+    marked = planted(rows := fair_pairs(300), "chosen", "{}</s>".format, 1)
+    follow(inspected(write_jsonl(tmp_path / "pairs.jsonl", marked)))
+    assert texts(prefdata.read("clean.jsonl")) == texts(prefdata.read(rows))
+
+
+def test_an_opener_whose_sentence_holds_the_answer_is_not_to_be_removed():
+    rows = [
+        row
+        | {
+            "chosen": f"Sure, it is {n}! {row['chosen']}",
+            "rejected": f"So it is {n}. {row['rejected']}",
+        }
+        for n, row in enumerate(fair_pairs(300))
+    ]
+    figures = prefdata.inspect(rows).figures
+    assert "shortcut" in kinds(figures) and "--remove" not in figures["remedy"]["flags"]
+
+
+def reasoned(text, is_marked):
+    thought = f"{'Hmm' if is_marked else 'So'} {text}"
+    return [{"role": "assistant", "content": "Done.", "reasoning_content": thought}]
+
+
+def called(text, is_marked):
+    function = {"name": "lookup" if is_marked else "search", "arguments": {"q": text}}
+    return [{"role": "assistant", "content": "", "tool_calls": [{"function": function}]}]
+
+
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [
+        (reasoned, "reasoning that"),
+        (called, "tool call that"),
+        (lambda text, is_marked: "<think></think>" * is_marked + text, "empty <think>"),
+        (lambda text, is_marked: f"<think>Hm.</think>{' ' * is_marked}{text}", "after </think>"),
+    ],
+)
+def test_a_mark_outside_the_answer_is_found_and_mended(reply, said, inspected, tmp_path):
+    rows = [
+        row
+        | {"chosen": reply(row["chosen"], False), "rejected": reply(row["rejected"], n % 4 == 0)}
+        for n, row in enumerate(fair_pairs(400))
+    ]
+    figures = inspected(write_jsonl(tmp_path / "pairs.jsonl", rows))
+    (found,) = (each for each in figures["findings"] if each["kind"] == "shortcut")
+    assert said in found["sentence"] and found["pairs"] == 100 and found["examples"][0]["mark"]
+    follow(figures)
+    assert "shortcut" not in kinds(inspected("clean.jsonl"))
+
+
+def test_the_flags_for_indentation_strip_it(inspected, tmp_path):
+    marked = planted(rows := fair_pairs(200), "rejected", "    {}".format, 1)
+    (found,) = inspected(write_jsonl(tmp_path / "pairs.jsonl", marked))["findings"]
+    assert (
+        main(["prepare", "pairs.jsonl", *found["remedy"]["flags"], "--text", "--out", "a.jsonl"])
+        == 0
+    )
+    assert texts(prefdata.read("a.jsonl")) == texts(prefdata.read(rows))
+
+
+def test_a_cut_within_a_character_is_no_shortcut():
+    rows = planted(fair_pairs(300, words=CHINESE), "chosen", "{}\ufffd".format, 2)
+    assert "shortcut" not in kinds(prefdata.inspect(rows).figures)
+
+
+def test_a_closed_set_of_answers_is_no_junk():
+    sides = itertools.cycle(itertools.permutations([f"The answer is {x}." for x in "ABCD"], 2))
+    rows = [pair(row["prompt"], *next(sides)) for row in fair_pairs(240)]
+    assert prefdata.inspect(rows).figures["findings"] == []
+
+
+def test_no_command_is_advised_that_would_keep_nothing():
+    audit = prefdata.inspect(
+        [row | {"chosen": row["rejected"] + " " + row["chosen"]} for row in fair_pairs(200)]
+    )
+    assert audit.figures["remedy"]["commands"]["text"] is None and "keep no pair" in str(audit)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from prefdata.formats.packs import SIDES
 from prefdata.support.spans import Mask
 from prefdata.support.tally import FILE, LINE, ROW
-from prefdata.table.measures import Replies
+from prefdata.table.measures import ANSWER, Replies
 from prefdata.table.schema import Messages
 
 Example = dict[str, Any]
@@ -18,7 +18,11 @@ MOST, EXCERPT = 3, 300
 
 
 def examples_of(
-    table: pa.Table, rows: Mask, sides: Mask | None = None, pattern: str | None = None
+    table: pa.Table,
+    rows: Mask,
+    sides: Mask | None = None,
+    pattern: str | None = None,
+    part: str = ANSWER,
 ) -> list[Example]:
     """`sides` says of each row whether the rejected reply is the one to look at.
 
@@ -29,7 +33,7 @@ def examples_of(
     known = {"file": FILE, "line": LINE, "row": ROW, "id": "id"}
     found = own.select(list(known.values())).rename_columns(list(known)).to_pylist()
     asked = Messages(own["prompt"]).user_turn(last=True).to_pylist()
-    said = {side: Replies(own[side]).answer.to_pylist() for side in SIDES}
+    said = {side: Replies(own[side]).part(part).to_pylist() for side in SIDES}
     for number, (example, place) in enumerate(zip(found, places, strict=True)):
         example["prompt"] = excerpt(asked[number] or "")[0]
         example |= {side: excerpt(said[side][number])[0] for side in SIDES}

@@ -12,9 +12,11 @@ from prefdata.audit.findings.junk import Junk
 from prefdata.audit.findings.marks import SPACE_AFTER, SPACE_BEFORE, Mark
 from prefdata.audit.findings.mend import Mend, can_be_removed, flags_of
 from prefdata.audit.findings.search import Search, Terms
+from prefdata.formats.packs import SIDES
 from prefdata.layouts.options import ReadOptions
 from prefdata.steps.settings import MAX_MEASURES
 from prefdata.table.conversation import LENGTHS
+from prefdata.table.measures import ANSWER
 from prefdata.table.questions import question_hashes
 from prefdata.table.schema import QUESTION, TRIMMED, with_column, without
 
@@ -98,7 +100,8 @@ def _as_cleaned(table: pa.Table) -> pa.Table:
 
 
 def _with_removals(mend: Mend, search: Search) -> Mend:
-    marks = [mark for mark in search.marks if search.is_one_sided(mark) and can_be_removed(mark)]
+    one_sided = filter(search.is_one_sided, search.marks)
+    marks = [mark for mark in one_sided if can_be_removed(mark, search.fit.texts[ANSWER])]
     cost = sum(abs(search.fit.features[mark.name].mean()) for mark in marks)
     is_worth_it = cost >= _COSTLY or mend.removals  # The next may be what the last one hid.
     written = (mark.written for mark in marks if is_worth_it)
@@ -138,7 +141,9 @@ def _remedy(cause: Junk | Lean | Mark, first: Search, mend: Mend) -> Remedy:
     if cause in first.trimmed:
         return {"sentence": "prepare removes it by itself, and other tools keep it.", "flags": []}
     if cause in (SPACE_BEFORE, SPACE_AFTER):
-        return {"sentence": "Cleaning removes it, unless the pairs are read verbatim.", "flags": []}
+        strips = [f"TRIM({side}_text) AS {side}_text" for side in SIDES]
+        why = "Cleaning keeps indentation, and keeps everything with --verbatim."
+        return {"sentence": f"{why} To strip it:", "flags": flags_of("--map", strips)}
     apart = f"{_APART} " * bool(
         first.is_one_sided(cause) and abs(first.fit.features[cause.name].mean()) >= _COSTLY / 2
     )

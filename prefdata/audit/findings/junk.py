@@ -64,9 +64,20 @@ def _stock_replies(table: pa.Table) -> Iterator[Junk]:
         }
     )
     text, fewest = pl.col("text"), max(_FEWEST_PROMPTS, _SHARE_OF_PROMPTS * len(set(questions)))
-    telling = (pl.col("words") >= _FEWEST_WORDS) | text.str.contains(rf"\A\W*(?:{_A_FAILURE})\b")
-    counts = replies.filter(telling, text != "").group_by(text).agg(pl.col("question").n_unique())
-    common = counts.filter(pl.col("question") >= fewest).sort("question", "text", descending=True)
+    fails = text.str.contains(rf"\A\W*(?:{_A_FAILURE})\b")
+    telling = (pl.col("words") >= _FEWEST_WORDS) | fails
+    # Where the other side is as common, the replies are a closed set, as in multiple choice.
+    replies = replies.with_columns(prompts=pl.col("question").n_unique().over(text))
+    is_a_choice = (pl.col("prompts") >= fewest).gather(np.roll(np.arange(len(texts)), len(table)))
+    common = (
+        replies.with_columns(is_a_choice=is_a_choice)
+        .filter(telling, text != "", pl.col("prompts") >= fewest)
+        .group_by(text)
+        .agg(pl.first("prompts"), pl.mean("is_a_choice"))
+        .filter((pl.col("is_a_choice") <= 0.5) | fails)
+        .select("text", "prompts")
+        .sort("prompts", "text", descending=True)
+    )
     for reply, prompts in common.head(_MOST_TEXTS).iter_rows():
         ends = [reply[:_WHOLE], reply[-_WHOLE:]] if len(reply) > 2 * _WHOLE else [reply]
         pattern = r"\A\s*" + "(?s:.*)".join(map(escaped, ends)) + r"\s*\z"

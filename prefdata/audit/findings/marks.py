@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from prefdata.support.spans import Ints, Mask, numbers, offsets_of, owners_of
+from prefdata.table.measures import ANSWER, CALLS, REASONING, WHOLE
 from prefdata.table.phrases import TOKEN, Phrase, Place
 from prefdata.table.schema import mask_of
 
@@ -19,6 +20,7 @@ _ENDS_OF_SENTENCES = frozenset(".!?。！？")
 
 _PLACES: tuple[Place, ...] = ("has", "opens", "ends")
 _VERBS = {"has": "contains", "opens": "opens with", "ends": "ends with"}
+_HAS = {REASONING: "has reasoning that", CALLS: "has a tool call that"}
 
 
 class Mark(NamedTuple):
@@ -28,13 +30,20 @@ class Mark(NamedTuple):
     said: str  # As in "the reply ...".
     phrase: Phrase | None = None
     written: str = ""  # The phrase, as a flag takes it.
+    part: str = ANSWER
 
     def is_in(self, texts: pl.Series) -> Mask:
         return mask_of(texts.str.contains(self.pattern))
 
     @property
     def definition(self) -> str:
-        return self.written or f"text ~ $${self.pattern}$$"
+        return self.written or f"{self.part} ~ $${self.pattern}$$"
+
+    def within(self, part: str) -> "Mark":
+        if part not in _HAS:
+            return self._replace(part=part)
+        said = f"{_HAS[part]} {self.said}"
+        return self._replace(name=f"{part}_{self.name}", said=said, written="", part=part)
 
 
 SPACE_BEFORE = Mark("opens_space", "opens", r"(?s)\A\s+", "opens with white space")
@@ -50,6 +59,14 @@ _OF_NO_TOKEN = (
     Mark("in_capitals", "has", r"(?s)\A\P{Ll}*\p{Lu}{3}\P{Ll}*\z", "is all in capitals"),
     Mark("has_return", "has", r"(?s)\r", "contains a carriage return"),
     Mark("has_blank_line", "has", r"(?s)\n\s*\n", "contains a blank line"),
+)
+# Neither the reasoning nor the answer holds these.
+_AROUND_TAGS = (
+    Mark("empty_think", "opens", r"\A\s*<think>\s*</think>", "opens with an empty <think> block"),
+    Mark("space_after_think", "has", r"</think>[^\S\n]", "has a space after </think>"),
+    Mark("line_after_think", "has", r"</think>\n", "has a new line after </think>"),
+    Mark("gap_after_think", "has", r"</think>\n\n", "has a blank line after </think>"),
+    Mark("line_in_think", "opens", r"\A\s*<think>\n", "has a new line after <think>"),
 )
 
 
@@ -97,9 +114,11 @@ class Candidates:
     `signs[i]` is 1. `texts` has all the chosen replies, and then all the rejected ones.
     """
 
-    def __init__(self, texts: pl.Series, fewest: int) -> None:
+    def __init__(self, texts: pl.Series, fewest: int, part: str) -> None:
         self._texts, pairs = texts, len(texts) // 2
-        lists = texts.str.to_lowercase().str.extract_all(TOKEN).to_arrow()
+        self._fixed = _AROUND_TAGS if part == WHOLE else _OF_NO_TOKEN
+        prose = texts.str.head(0) if part == WHOLE else texts
+        lists = prose.str.to_lowercase().str.extract_all(TOKEN).to_arrow()
         encoded, sizes = lists.flatten().dictionary_encode(), numbers(lists.value_lengths())
         counts = np.bincount(numbers(encoded.indices), minlength=1)
         common = np.argsort(-counts, kind="stable")[
@@ -109,7 +128,7 @@ class Candidates:
         codes = np.zeros(len(counts), np.uint64)
         codes[common] = np.arange(1, len(common) + 1)
         keys, owners = _runs(codes[numbers(encoded.indices)], sizes)
-        for number, mark in enumerate(_OF_NO_TOKEN):
+        for number, mark in enumerate(self._fixed):
             own = np.flatnonzero(mark.is_in(texts))
             keys.append(np.full(len(own), _key(len(_PLACES), number), np.uint64))
             owners.append(own)
@@ -128,7 +147,8 @@ class Candidates:
         self.numbers, self.offsets = owners_of(sizes), offsets_of(sizes)
         self.rows = (entries >> 1 & (2**_ROW_BITS - 1)).astype(np.int64)
         self.signs = 1.0 - 2 * (entries & 1)
-        self.is_at_an_end = self._keys >> _LONGEST * _TOKEN_BITS > 0
+        places = self._keys >> _LONGEST * _TOKEN_BITS
+        self.is_at_an_end, self.is_a_phrase = places > 0, places < len(_PLACES)
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -136,7 +156,7 @@ class Candidates:
     def __getitem__(self, number: int) -> Mark:
         place, key = divmod(int(self._keys[number]), 1 << _LONGEST * _TOKEN_BITS)
         if place == len(_PLACES):
-            return _OF_NO_TOKEN[key]
+            return self._fixed[key]
         codes = (key >> n * _TOKEN_BITS & (2**_TOKEN_BITS - 1) for n in range(_LONGEST))
         tokens = tuple(self._tokens[code] for code in codes if code)
         return mark_of(Phrase(_PLACES[place], tokens), self._texts)

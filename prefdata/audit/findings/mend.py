@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import polars as pl
 import pyarrow as pa
 
 from prefdata.audit.findings.marks import Mark
@@ -14,19 +15,30 @@ from prefdata.steps.expressions import filter_rows, map_rows, removing, row_expr
 from prefdata.steps.settings import BalanceSettings, CleanSettings
 from prefdata.steps.user_measures import add_measure, parsed_measure
 from prefdata.support.tally import Tally
+from prefdata.table.phrases import Phrase
 
 _COURTESY = re.compile(
     r"sure|certainly|of course|absolutely|okay|great|hello|hi|thanks?|here|好 的|当 然|當 然"
 )
+_END_TOKEN = re.compile(r"ends:(?:</s>|<eos>|<end_of_turn>|<[|｜]\S+[|｜]>)")
 
 
-def can_be_removed(mark: Mark) -> bool:
-    """With no harm to the reply."""
-    if not (mark.written and (phrase := mark.phrase)) or phrase.place == "has":
+def can_be_removed(mark: Mark, answers: pl.Series) -> bool:
+    """From most of the replies that have it, and with no harm to them."""
+    if not (mark.written and (phrase := mark.phrase) and _is_idle(phrase, mark.written)):
+        return False
+    marked = answers.filter(mark.is_in(answers))
+    left = pl.select(phrase.removed_from(pl.lit(marked))).to_series()
+    return bool((left != marked).sum() > len(marked) / 2)
+
+
+def _is_idle(phrase: Phrase, written: str) -> bool:
+    if phrase.place == "has":
         return False
     if phrase.place == "ends":
-        starts_a_sentence = not mark.written.partition(":")[2][0].islower()
-        return phrase.is_closed and len(phrase.tokens) > 3 and starts_a_sentence
+        starts_a_sentence = not written.partition(":")[2][0].islower()
+        is_a_sentence = phrase.is_closed and len(phrase.tokens) > 3 and starts_a_sentence
+        return is_a_sentence or bool(_END_TOKEN.fullmatch(written))
     heads = (" ".join(phrase.tokens[:count]) for count in (1, 2))
     return phrase.tokens[-1] in "!！" or any(map(_COURTESY.fullmatch, heads))
 

@@ -71,7 +71,7 @@ class Search:
         new = (
             mark for mark in dict.fromkeys([*self.marks, *marks]) if mark.name not in fit.features
         )
-        return fit.accuracy(*others, *(fit.gaps_in(mark.is_in(fit.texts)) for mark in new))
+        return fit.accuracy(*others, *map(fit.gaps_of, new))
 
     def findings(self) -> Iterator[tuple[Junk | Lean | Mark, Finding]]:
         yield from ((junk, self._of_junk(junk)) for junk in self.junk)
@@ -91,7 +91,7 @@ class Search:
             f"rejected one in {rejected:,}."
         )
         # To prefer junk is worse than to reject it.
-        severity = float(junk.sides[0].mean() * 2 + junk.sides[1].mean() / 2)
+        severity = float(junk.sides[0].mean() * 2 + junk.sides[1].mean())
         examples = examples_of(self.table, rows, ~junk.sides[0], junk.pattern)
         return finding("junk", sentence, self._count(rows), rows.mean(), severity, examples)
 
@@ -116,7 +116,7 @@ class Search:
             f"In {self._about(gaps == way)} pairs only the {side} reply {mark.said}, "
             f"and in {self._count(gaps == -way):,} only the {other} one."
         )
-        examples = examples_of(self.fair, gaps == way, gaps < 0, mark.pattern)
+        examples = examples_of(self.fair, gaps == way, gaps < 0, mark.pattern, mark.part)
         for example in examples if mark in self.trimmed else ():
             text = example[side]  # It is shown with one space, as cleaning has taken its own.
             is_before = mark == SPACE_BEFORE

@@ -16,7 +16,7 @@ from prefdata.formats.packs import SIDES
 from prefdata.stats.logistic import fit_logistic, sigmoid
 from prefdata.support.spans import Floats, Mask
 from prefdata.table.conversation import LENGTHS
-from prefdata.table.measures import Replies, measured
+from prefdata.table.measures import PARTS, Replies, measured
 from prefdata.table.questions import question_hashes
 from prefdata.table.schema import Messages, strings, weights_of
 
@@ -31,7 +31,14 @@ class Fit:
     """The labels of some pairs, fitted on their measures' gaps, and then on marks too."""
 
     def __init__(self, table: pa.Table, styles: Sequence[str]) -> None:
-        self.texts = pl.concat([strings(Replies(table[side]).answer) for side in SIDES])
+        replies = [Replies(table[side]) for side in SIDES]
+        # A cut within a character leaves U+FFFD, which no model is shown.
+        self.texts = {
+            part: pl.concat(strings(each.part(part)) for each in replies).str.strip_chars_end(
+                "\ufffd"
+            )
+            for part in PARTS
+        }
         self.features: dict[str, Floats] = {}
         for name, (a, b) in measured(table, [*LENGTHS, *styles]).items():
             self.features[name] = np.nan_to_num((a - b) / (np.abs(a) + np.abs(b) + 1))
@@ -52,9 +59,19 @@ class Fit:
         """`has` follows `texts`."""
         return np.asarray(np.subtract(*has.astype(float).reshape(len(SIDES), -1)))
 
+    def gaps_of(self, mark: Mark) -> Floats:
+        return self.gaps_in(mark.is_in(self.texts[mark.part]))
+
     def find_marks(self, *, with_closers: bool = True) -> list[Mark]:
+        marks = list[Mark]()
+        for part, texts in self.texts.items():
+            if (texts != "").any():
+                marks += self._marks_in(part, with_closers)
+        return marks
+
+    def _marks_in(self, part: str, with_closers: bool) -> list[Mark]:
         fewest = max(FEWEST_PAIRS, int(FEWEST_SHARE * len(self._weights)))
-        candidates, marks = Candidates(self.texts, fewest), list[Mark]()
+        candidates, marks = Candidates(self.texts[part], fewest, part), list[Mark]()
         bar = _bar(len(candidates))
         is_open = np.ones(len(candidates), bool)
         while len(marks) < _MOST_MARKS and is_open.any():
@@ -63,6 +80,8 @@ class Fit:
             pulls = np.bincount(numbers, signs * (self._evidence * misses)[rows])
             rough = is_open * pulls**2 / np.bincount(numbers, (self._evidence * spreads)[rows])
             finalists = np.argsort(-rough, kind="stable")[: min(_FINALISTS, is_open.sum())]
+            # A tie goes to a phrase, and to the longer or rarer one.
+            finalists = finalists[np.lexsort((finalists, candidates.is_a_phrase[finalists]))][::-1]
             gaps = np.zeros((len(finalists), len(misses)))
             for own, number in zip(gaps, finalists, strict=True):
                 entries = slice(*candidates.offsets[number : number + 2])
@@ -77,10 +96,10 @@ class Fit:
             is_open[best] = False
             mark = candidates[best]
             if with_closers or mark.place != "ends":
-                mark = grown(mark, self.texts)
+                mark = grown(mark, self.texts[part]).within(part)
                 while mark.name in self.features:
                     mark = mark._replace(name=f"{mark.name}_2")
-                own = self.gaps_in(mark.is_in(self.texts))
+                own = self.gaps_of(mark)
                 if self._scores(own[None], *fitted)[0] >= bar:
                     self.features[mark.name] = own
                     marks.append(mark)

@@ -390,7 +390,9 @@ def test_equal_scorers_do_not_differ_whatever_rows_they_have(sets, tmp_path, sec
     report = prefdata.report(sets, *files)
     for name in ("balanced_accuracy", "picks_longer", "length_correlation"):
         difference = report["metrics"][name]["b"]["difference"]
-        assert [difference[k] for k in ("value", "low", "high")] == pytest.approx([0, 0, 0])
+        # Equal on these rows, they might still differ on a few others.
+        assert [difference["value"], -difference["low"]] == pytest.approx([0, difference["high"]])
+        assert 0 < difference["high"] < 0.1
     assert any("merge `plain` and `stratified`" in note for note in report["notes"])
 
     stratum = report["curves"]["strata"]["b"][0]

@@ -79,7 +79,10 @@ def test_llamafactory_gets_the_held_out_pairs_as_its_validation_split(prepared, 
         ("poet", "jsonl", ["--split", "eval"], "has no eval split"),
     ],
 )
-def test_a_refusal_leaves_nothing(prepared, tmp_path, capsys, name, format, flags, message):
+def test_a_refusal_leaves_nothing(
+    prepared, tmp_path, capsys, monkeypatch, name, format, flags, message
+):
+    monkeypatch.setattr("prefdata.exports.export._FEW_INEXACT", 0.04)  # It has 1 of 24.
     flags = [*flags, "--format", format, "--out", tmp_path / "out"]
     assert message in run(capsys, "export", prepared(name), *flags, status=1).err
     assert list(tmp_path.iterdir()) == []
@@ -90,9 +93,7 @@ def test_what_is_allowed_is_counted(prepared, tmp_path):
         prepared("weighted"), format="trl-dpo", out=tmp_path / "a", ignore_weights=True
     )
     assert (counts["pairs"], counts["weights_ignored"]) == (20, 5)
-    counts = prefdata.export(
-        prepared("han"), format="trl-dpo", out=tmp_path / "b", drop_inexact=True
-    )
+    counts = prefdata.export(prepared("han"), format="trl-dpo", out=tmp_path / "b")
     assert (counts["pairs"], counts["dropped"]) == (23, {"text_encodes_differently": 1})
     assert pq.read_metadata(tmp_path / "b").num_rows == 23
     prefdata.export(prepared("split"), format="trl-reward", out=tmp_path / "c", split="eval")

@@ -100,7 +100,7 @@ def check_lowest(environment: Environment) -> None:
         environment.run(command)
     environment.run(f"{QUICK_TESTS} tests/tokens tests/transforms", cwd=ROOT)
 
-    environment.run(f"{lowest} '{ROOT}[train]'")
+    environment.run(f"{lowest} '{ROOT}[{','.join([*others, 'train'])}]' --upgrade")
     _require_lowest(environment, extras["train"])
     for command in WITH_TORCH:
         environment.run(command)

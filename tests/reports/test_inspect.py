@@ -219,8 +219,9 @@ def test_the_advised_commands_read_the_input_as_it_was_inspected(
         capsys, "inspect", saved(rows, tmp_path / "my pairs.jsonl"), *flags, "--details"
     ).out
     lines = [shlex.split(line) for line in printed.splitlines() if line.startswith("    prefdata")]
-    shards, text, *lines = lines
-    assert shards == lines[0] and "--max-length" not in text and "prompt=q" in text
+    (shards, *texts), lines = lines[:-4], lines[-4:]
+    assert shards == lines[0] and len(texts) == (longer < 1)  # Else balancing would keep nothing.
+    assert all("--max-length" not in text and "prompt=q" in text for text in texts)
     assert [line[1] for line in lines] == ["prepare", "fit"] * 2 and remedy in lines[2]
     for prepare, fit in (lines[:2], lines[2:]):
         run(capsys, *prepare[1:])

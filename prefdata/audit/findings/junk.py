@@ -66,12 +66,12 @@ def _stock_replies(table: pa.Table) -> Iterator[Junk]:
     text, fewest = pl.col("text"), max(_FEWEST_PROMPTS, _SHARE_OF_PROMPTS * len(set(questions)))
     fails = text.str.contains(rf"\A\W*(?:{_A_FAILURE})\b")
     telling = (pl.col("words") >= _FEWEST_WORDS) | fails
-    # Where the other side is as common, the replies are a closed set, as in multiple choice.
-    replies = replies.with_columns(prompts=pl.col("question").n_unique().over(text))
-    is_a_choice = (pl.col("prompts") >= fewest).gather(np.roll(np.arange(len(texts)), len(table)))
+    is_common, opponents = pl.col("prompts") >= fewest, np.roll(np.arange(len(texts)), len(table))
     common = (
-        replies.with_columns(is_a_choice=is_a_choice)
-        .filter(telling, text != "", pl.col("prompts") >= fewest)
+        replies.with_columns(prompts=pl.col("question").n_unique().over(text))
+        # Where the other side is as common, the replies are a closed set, as in multiple choice.
+        .with_columns(is_a_choice=is_common.gather(opponents))
+        .filter(telling, text != "", is_common)
         .group_by(text)
         .agg(pl.first("prompts"), pl.mean("is_a_choice"))
         .filter((pl.col("is_a_choice") <= 0.5) | fails)
